@@ -1,0 +1,1 @@
+"""One trial: data, model, training loop and record. Knows nothing of grids or clusters."""

@@ -1,0 +1,35 @@
+"""Run one trial from its spec file, alone or under torchrun. Its files go beside the spec."""
+
+import logging
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+import typer
+
+from .files import read_json
+from .ranks import Ranks
+from .record import TrialFiles
+from .spec import TrialSpec
+from .trial import logging_to, run_trial
+
+
+def main(spec_file: Path = typer.Argument(exists=True, dir_okay=False)) -> None:  # noqa: B008
+    files = TrialFiles(spec_file.resolve().parent)
+    if files.result.exists():
+        typer.echo(f"{files.folder} already holds a finished trial.", err=True)
+        return
+    gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    ranks = Ranks(
+        torch.device(gpu if torch.cuda.is_available() else "cpu"),
+        int(os.environ.get("RANK", 0)),
+        int(os.environ.get("WORLD_SIZE", 1)),
+    )
+    logging.basicConfig(format="%(message)s")
+    with logging_to(files) if ranks.leads else nullcontext(), ranks.joined():
+        run_trial(TrialSpec.from_json(read_json(spec_file)), files, ranks)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,111 @@
+"""Batches of cached images, gathered and moved to the device ahead of their use."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..ranks import Ranks
+from ..settings import TrainingSettings
+from .cache import DecodedImages
+from .splits import Subset
+from .views import draw_boxes, draw_colours
+
+READERS = 4
+BATCHES_AHEAD = 6
+
+# Keeps the training and validation draws of one seed and step apart.
+TRAINING_STREAM, VALIDATION_STREAM = range(2)
+
+Job = TypeVar("Job")
+
+
+class TrainingBatch(NamedTuple):
+    """One rank's share of a step's images, with the labels of the whole step."""
+
+    pixels: Tensor
+    boxes: Tensor
+    colours: Tensor
+    keys: Tensor  # a random number per image, from which its dropout masks follow
+    labels: Tensor
+
+
+class TrainingBatches:
+    """A step's batch follows from the seed and the step alone. Domains lie one after another."""
+
+    def __init__(
+        self,
+        sources: Sequence[tuple[Subset, DecodedImages]],
+        settings: TrainingSettings,
+        ranks: Ranks,
+    ) -> None:
+        self.sources = sources
+        self.settings = settings
+        self.ranks = ranks
+
+    def draw(self, step: int) -> TrainingBatch:
+        rng = np.random.default_rng([self.settings.seed, TRAINING_STREAM, step])
+        picks = [
+            (subset.domain, images, row)
+            for subset, images in self.sources
+            for row in rng.choice(subset.rows, self.settings.batch_per_domain)
+        ]
+        sizes = np.stack([images.sizes[row] for _, images, row in picks])
+        boxes = draw_boxes(rng, sizes, self.sources[0][1].pixels.shape[-1], self.settings)
+        colours = draw_colours(rng, len(picks), self.settings)
+        keys = rng.integers(2**31, size=len(picks))
+
+        share = self.ranks.share(len(picks))
+        return TrainingBatch(
+            stack_pixels([picks[at][1].pixels[picks[at][2]] for at in share], self.ranks.device),
+            torch.from_numpy(boxes[share]),
+            torch.from_numpy(colours[share]),
+            torch.from_numpy(keys[share]),
+            torch.tensor([domain.labels[row] for domain, _, row in picks]),
+        )
+
+    def stream(self, steps: Iterable[int]) -> Iterator[TrainingBatch]:
+        return map(TrainingBatch._make, prefetched(self.draw, steps, self.ranks.device))
+
+
+def stack_pixels(canvases: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    shape = (len(canvases), *canvases[0].shape)
+    pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    np.stack(canvases, out=pixels.numpy())
+    return pixels
+
+
+def prefetched(
+    make: Callable[[Job], Sequence[Tensor]], jobs: Iterable[Job], device: torch.device
+) -> Iterator[list[Tensor]]:
+    """`make(job)` for each job, in order and on `device`, prepared while earlier ones are used."""
+    # Priority puts it in another pool of streams than the one that CUDA graphs are captured on.
+    copying = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+
+    def prepare(job: Job) -> list[Tensor]:
+        if copying is None:
+            return [tensor.to(device) for tensor in make(job)]
+        with torch.cuda.stream(copying):
+            moved = [tensor.to(device, non_blocking=True) for tensor in make(job)]
+        copying.synchronize()
+        return moved
+
+    def collect() -> list[Tensor]:
+        tensors = waiting.popleft().result()
+        if copying is not None:
+            for tensor in tensors:
+                tensor.record_stream(torch.cuda.current_stream(device))
+        return tensors
+
+    waiting: deque[Future[list[Tensor]]] = deque()
+    with ThreadPoolExecutor(READERS) as pool:
+        for job in jobs:
+            waiting.append(pool.submit(prepare, job))
+            if len(waiting) > BATCHES_AHEAD:
+                yield collect()
+        while waiting:
+            yield collect()

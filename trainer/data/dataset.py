@@ -1,0 +1,79 @@
+"""A data set as trials see it: an ordered list of labelled images."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..files import hash_value, replacing
+
+DIGEST_BYTES = 16
+
+
+def digest_image(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """One domain's images, in DomainBed's order: by class, then by file name."""
+
+    name: str
+    paths: list[str]  # from the data set's root
+    labels: np.ndarray  # int64, into the data set's classes
+    digests: list[bytes]  # of each file's content
+
+    @cached_property
+    def fingerprint(self) -> str:
+        content = b"".join(self.digests) + self.labels.astype("<i8").tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    root: Path
+    domains: list[Domain]  # a domain's position seeds its split
+    classes: list[str]
+    class_names: list[str]  # the classes as prompts spell them
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two copies with the same images and labels in the same order."""
+        return hash_value([self.classes, [[each.name, each.fingerprint] for each in self.domains]])
+
+    def save(self, cache: Path) -> Path:
+        """Write the manifest. Its name is its content, so a queued job's never changes."""
+        header = {
+            "root": str(self.root),
+            "classes": self.classes,
+            "class_names": self.class_names,
+            "domains": [[each.name, len(each.paths)] for each in self.domains],
+        }
+        paths = [path for each in self.domains for path in each.paths]
+        manifest = cache / "manifests" / f"{hash_value([self.fingerprint, header, paths])}.parquet"
+        if not manifest.exists():
+            columns = {
+                "path": paths,
+                "label": np.concatenate([each.labels for each in self.domains]),
+                "digest": [digest for each in self.domains for digest in each.digests],
+            }
+            with replacing(manifest) as scratch:
+                pq.write_table(pa.table(columns, metadata={"header": json.dumps(header)}), scratch)
+        return manifest
+
+    @classmethod
+    def load(cls, manifest: Path) -> Self:
+        table = pq.ParquetFile(manifest).read()
+        header = json.loads(table.schema.metadata[b"header"])
+        domains = []
+        for name, count in header["domains"]:
+            rows, table = table.slice(0, count), table.slice(count)
+            paths, digests = rows["path"].to_pylist(), rows["digest"].to_pylist()
+            domains.append(Domain(name, paths, rows["label"].to_numpy(), digests))
+        return cls(Path(header["root"]), domains, header["classes"], header["class_names"])

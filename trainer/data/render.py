@@ -1,0 +1,77 @@
+"""Apply drawn views to a batch of cached images, on the device, in fixed shapes."""
+
+import torch
+from torch import Tensor
+
+# A CPU does best on a few images at a time, which stay in its cache through all the passes.
+CPU_CHUNK_PIXELS = 2**17
+
+
+def render(pixels: Tensor, boxes: Tensor, colours: Tensor | None, size: int) -> Tensor:
+    """`(n, 3, size, size)` images in [0, 1]. Without `colours`, they are only resized."""
+    chunk = max(1, CPU_CHUNK_PIXELS // size**2)
+    if pixels.device.type == "cpu" and len(pixels) > chunk:
+        parts = [slice(start, start + chunk) for start in range(0, len(pixels), chunk)]
+        return torch.cat(
+            [
+                render(pixels[part], boxes[part], None if colours is None else colours[part], size)
+                for part in parts
+            ]
+        )
+    images = _resize(pixels, boxes, size)
+    return images if colours is None else _recolour(images, colours)
+
+
+def _resize(pixels: Tensor, boxes: Tensor, size: int) -> Tensor:
+    """Crop, flip and antialiased bilinear resize, as one matrix product per axis."""
+    count, _, side, _ = pixels.shape
+    across = _filter(boxes[:, 0], boxes[:, 2], side, size)
+    down = _filter(boxes[:, 1], boxes[:, 3], side, size) / 255
+    narrowed = pixels.flatten(1, 2).float() @ across.mT
+    return down[:, None] @ narrowed.view(count, 3, side, size)
+
+
+def _filter(start: Tensor, end: Tensor, side: int, size: int) -> Tensor:
+    """`(n, size, side)` weights of Pillow's triangle filter, confined to the crop."""
+    start, end = start[:, None, None], end[:, None, None]
+    stride = (end - start) / size
+    outputs = start + stride * (torch.arange(size, device=start.device)[:, None] + 0.5)
+    inputs = torch.arange(side, device=start.device) + 0.5
+    inside = (inputs + 0.5 > torch.minimum(start, end)) & (inputs - 0.5 < torch.maximum(start, end))
+    weights = (1 - (inputs - outputs).abs() / stride.abs().clamp(min=1)).clamp(min=0) * inside
+    return weights / weights.sum(dim=2, keepdim=True)
+
+
+def _recolour(images: Tensor, colours: Tensor) -> Tensor:
+    *blends, (turn, keep, to_grey) = (
+        row.unbind(1) for row in colours[..., None, None, None].unbind(1)
+    )
+    for slot, (own, of_grey, of_mean) in enumerate(blends):
+        if slot == len(blends) // 2:
+            images = _turn_hue(images, turn)
+        grey = _grey(images)
+        base = torch.addcmul(of_mean * grey.mean(dim=(2, 3), keepdim=True), grey, of_grey)
+        images = torch.addcmul(base, images, own).clamp_(0, 1)
+    return torch.addcmul(_grey(images) * to_grey, images, keep)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
+    """Turn the HSV hue, which leaves each pixel's largest and smallest value as they are."""
+    red, green, blue = images.split(1, dim=1)
+    top = images.amax(dim=1, keepdim=True)
+    chroma = top - images.amin(dim=1, keepdim=True)
+    scaled_hue = torch.where(
+        top == red,
+        green - blue,
+        torch.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    )
+    # In sixths of a turn: a channel is full within one of its own hue, and empty beyond two.
+    hue = scaled_hue / chroma.clamp(min=1e-12) + 6 * turn
+    away = hue - torch.arange(0, 6, 2, device=images.device)[:, None, None]
+    distance = away.sub_((away / 6).round_(), alpha=6).abs_()
+    return torch.addcmul(top, chroma, distance.sub_(1).clamp_(0, 1), value=-1)

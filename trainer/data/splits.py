@@ -1,0 +1,71 @@
+"""DomainBed's split, to the image."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from ..settings import Settings
+from .dataset import Dataset, Domain
+
+
+@dataclass(frozen=True)
+class Subset:
+    domain: Domain
+    rows: np.ndarray
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.domain.labels[self.rows]
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`train` and `val` have one subset per source domain; `test` and `rest`, one per target."""
+
+    train: list[Subset]
+    val: list[Subset]
+    test: list[Subset]
+    rest: list[Subset]
+    leaks: int  # source images identical to a target image, whether left out or not
+
+
+def seed_hash(*parts: int | str) -> int:
+    return int(hashlib.md5(str(parts).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
+
+
+def split_rows(count: int, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are kept (DomainBed's "in") and those that are set aside ("out")."""
+    order = np.random.RandomState(seed).permutation(count)
+    aside = int(count * fraction)
+    return order[aside:], order[:aside]
+
+
+def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
+    targets = [domain for domain in dataset.domains if domain.name in settings.held_out]
+    target_digests = {digest for domain in targets for digest in domain.digests}
+    train, val, test, rest = [], [], [], []
+    leaks = 0
+    for index, domain in enumerate(dataset.domains):
+        seed = seed_hash(settings.seed, index)
+        kept, aside = split_rows(len(domain.paths), settings.holdout_fraction, seed)
+        if domain in targets:
+            if settings.test_split == "all":
+                kept, aside = np.concatenate([kept, aside]), aside[:0]
+            test.append(Subset(domain, kept))
+            rest.append(Subset(domain, aside))
+            continue
+        leaked = np.array([digest in target_digests for digest in domain.digests])
+        leaks += int(leaked.sum())
+        if settings.exclude_leaks:
+            # After the split, so that no other image changes sides.
+            kept, aside = kept[~leaked[kept]], aside[~leaked[aside]]
+        if not len(kept) or not len(aside):
+            raise InputError(
+                f"domain {domain.name!r} has too few images to both train and validate on: "
+                f"{len(domain.paths)}, of which {leaked.sum()} are copies of target images."
+            )
+        train.append(Subset(domain, kept))
+        val.append(Subset(domain, aside))
+    return Splits(train, val, test, rest, leaks)

@@ -1,0 +1,70 @@
+"""The methods, one file each.
+
+A method is referred to by its name, or by the path of a copy of the user's file in the cache.
+"""
+
+import hashlib
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module, util
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ..errors import InputError, unknown
+from ..files import find_path, replacing
+
+if TYPE_CHECKING:
+    from .base import Method
+
+METHODS = ("erm", "text_ib")
+
+
+def locate_method(name: str, search: Sequence[Path], cache_folder: Path) -> str:
+    """The reference for what a grid names. A user's file is copied, so edits cannot reach it."""
+    if not name.endswith(".py"):
+        if name not in METHODS:
+            raise InputError(unknown("method", name, METHODS))
+        return name
+    if (path := find_path(name, search)) is None:
+        raise InputError(f"there is no file {name!r}, here or beside the grid.")
+    code = path.read_bytes()
+    copy = cache_folder / "methods" / hashlib.sha256(code).hexdigest()[:16] / path.name
+    if not copy.exists():
+        with replacing(copy) as scratch:
+            scratch.write_bytes(code)
+    return str(copy)
+
+
+@cache
+def load_method(reference: str) -> "type[Method]":
+    from .base import Method
+
+    is_builtin = reference in METHODS
+    module = import_module(f".{reference}", __name__) if is_builtin else _import(Path(reference))
+    defined = [
+        each
+        for each in vars(module).values()
+        if isinstance(each, type)
+        and issubclass(each, Method)
+        and each.__module__ == module.__name__
+    ]
+    if len(defined) != 1:
+        raise InputError(f"{Path(reference).name} must define one method, and has {len(defined)}.")
+    return defined[0]
+
+
+@cache
+def method_version(reference: str) -> str:
+    """What stands for the method in a trial's id."""
+    name = reference if reference in METHODS else Path(reference).parent.name
+    return f"{name}/{load_method(reference).version}"
+
+
+def _import(path: Path) -> ModuleType:
+    spec = util.spec_from_file_location(f"user_method_{path.parent.name}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

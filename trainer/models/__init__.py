@@ -1,0 +1,1 @@
+"""Backbones, text anchors and the mapper between them."""

@@ -1,0 +1,90 @@
+"""Any timm model, behind one interface."""
+
+import copy
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from .weights import CLIP, Weights
+
+
+class Backbone(nn.Module):
+    """Takes images in [0, 1] and gives timm's unpooled features, for `tokens` and `pooled`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, weights: Weights, image_size: int) -> None:
+        super().__init__()
+        self.is_clip = weights.model == CLIP
+        self.image_size = image_size
+        self.net = _create(weights, image_size, keep_head=self.is_clip)
+        for name in ("mean", "std"):
+            values = torch.tensor(self.net.pretrained_cfg[name]).view(3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+        self.eval()
+        try:
+            with torch.no_grad():
+                features = self(torch.zeros(1, 3, image_size, image_size))
+                self.pooled_width = self.pooled(features).shape[-1]
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"image_size: {weights.model} cannot take {image_size} pixels: {error}"
+            ) from error
+        self.channels_first = features.ndim == 4 and (
+            getattr(self.net, "output_fmt", "NCHW") == "NCHW"
+            and features.shape[1] == self.net.num_features
+        )
+        self.token_width = self.tokens(features).shape[-1]
+
+    def forward(self, images: Tensor) -> Tensor:
+        normalised = (images - self.mean) / self.std
+        return self.net.forward_features(normalised.contiguous(memory_format=torch.channels_last))
+
+    def tokens(self, features: Tensor) -> Tensor:
+        """`(images, tokens, token_width)`: feature-map cells, or patches."""
+        if self.channels_first:
+            features = features.permute(0, 2, 3, 1)
+        return features.reshape(len(features), -1, features.shape[-1])
+
+    def pooled(self, features: Tensor) -> Tensor:
+        """`(images, pooled_width)`: what the model's own classifier took."""
+        return self.net.forward_head(features, pre_logits=True)
+
+    def clip_embedding(self, features: Tensor) -> Tensor:
+        """CLIP's projection into the space of its text embeddings. Only where `is_clip`."""
+        return self.net.forward_head(features)
+
+    def unfreeze_batch_norm(self) -> None:
+        """Use and update batch statistics, until the next `eval()`. Dropout stays off."""
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.training = True
+
+
+def load_backbone(weights: Weights, image_size: int, seed: int) -> Backbone:
+    """A fresh copy. Workers keep the original, as the next trial mostly wants the same one."""
+    return copy.deepcopy(_original(weights, image_size, 0 if weights.path else seed))
+
+
+@lru_cache(maxsize=2)  # a student and a teacher
+def _original(weights: Weights, image_size: int, seed: int) -> Backbone:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Backbone(weights, image_size)
+
+
+def _create(weights: Weights, image_size: int, *, keep_head: bool) -> Any:
+    import timm  # slow, and planning imports this module
+
+    config = timm.get_pretrained_cfg(weights.model)
+    return timm.create_model(
+        weights.model,
+        pretrained=weights.path is not None,
+        pretrained_cfg_overlay={"file": weights.path, "custom_load": False},
+        num_classes=None if keep_head else 0,
+        img_size=image_size if config and config.fixed_input_size else None,
+    )

@@ -1,0 +1,104 @@
+"""Which model and which exact weights a backbone's name stands for.
+
+Answers are kept in the cache, so that planning a known grid need not import timm.
+"""
+
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from ..errors import InputError, unknown
+from ..files import hash_file, hash_value, read_json, write_json
+
+PRESETS = {
+    "resnet50": "resnet50.tv_in1k",
+    "vit_b16": "vit_base_patch16_224.augreg_in1k",
+    "clip_vit_b16": "vit_base_patch16_clip_quickgelu_224.openai",
+}
+
+# The image tower whose embeddings lie in the space of the `clip` anchors.
+CLIP = PRESETS["clip_vit_b16"]
+
+# timm's repositories hold one of these.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "open_clip_model.safetensors",
+    "pytorch_model.bin",
+    "open_clip_pytorch_model.bin",
+)
+
+
+@dataclass(frozen=True)
+class Weights:
+    model: str  # a tagged timm id
+    sha256: str | None = None  # None for random weights
+    path: str | None = None
+
+
+def resolve_model(name: str, cache: Path) -> str:
+    """The tagged timm id of a preset or a timm name."""
+    if name in PRESETS:
+        return PRESETS[name]
+    known = _timm_names(cache)
+    if name not in known:
+        raise InputError(unknown("backbone", name, [*PRESETS, *known]))
+    return known[name]
+
+
+def find_weights(model: str, cache: Path, *, download: bool) -> Weights | None:
+    """The model's published weights. None if they are absent and `download` is off."""
+    noted = read_json(_note(model, cache))
+    if noted and Path(noted["path"]).exists():
+        return Weights(**noted)
+    import timm
+
+    config = timm.get_pretrained_cfg(model)
+    if config is None or not config.hf_hub_id:
+        raise InputError(f"{model} has no published weights. Set `pretrained: false` to use it.")
+    names = (config.hf_hub_filename,) if config.hf_hub_filename else WEIGHT_FILES
+    path = find_hub_file(config.hf_hub_id, names, download=download)
+    if path is None:
+        return None
+    weights = Weights(model, hash_file(path), str(path))
+    write_json(_note(model, cache), asdict(weights))
+    return weights
+
+
+def find_hub_file(repository: str, names: tuple[str, ...], *, download: bool) -> Path | None:
+    """The first of `names` in the user's Hugging Face cache, or failing that on the hub."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    for name in names:
+        if isinstance(cached := try_to_load_from_cache(repository, name), str):
+            return Path(cached)
+    if not download:
+        return None
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except errors.RemoteEntryNotFoundError:
+            continue
+        except OSError as error:
+            raise InputError(
+                f"the weights of {repository} are not cached, and downloading them failed: "
+                f"{error.__cause__ or error}\nRun `orchestrate prefetch` where there is a network."
+            ) from error
+    raise InputError(f"{repository} holds none of {', '.join(names)}.")
+
+
+def _timm_names(cache: Path) -> dict[str, str]:
+    """Each name that this version of timm knows, tagged or not, and its tagged id."""
+    listing = cache / "weights" / f"timm-{version('timm')}.json"
+    if (known := read_json(listing)) is None:
+        import timm
+
+        known = {name: name for name in timm.list_pretrained()}
+        for name in timm.list_models():
+            config = timm.get_pretrained_cfg(name)
+            known[name] = f"{name}.{config.tag}" if config and config.tag else name
+        write_json(listing, known)
+    return known
+
+
+def _note(model: str, cache: Path) -> Path:
+    return cache / "weights" / f"{hash_value(model)}.json"

@@ -1,0 +1,73 @@
+"""The processes that share one trial, and what passes between them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    index: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that writes the trial's files."""
+        return self.index == 0
+
+    def share(self, total: int) -> np.ndarray:
+        """This rank's positions among `total`. Shares are equal: the last position pads them."""
+        size = math.ceil(total / self.count)
+        return np.arange(self.index * size, (self.index + 1) * size).clip(max=total - 1)
+
+    def gather(self, share: Tensor, total: int) -> Tensor:
+        """Every rank's share, joined and without the padding. Gradients flow back."""
+        return share if self.count == 1 else _Gather.apply(share, self)[:total]
+
+    def agree(self, *flags: bool) -> list[bool]:
+        """The leading rank's flags, for decisions that depend on a clock or a file."""
+        if self.count == 1:
+            return list(flags)
+        shared = torch.tensor(flags, dtype=torch.uint8, device=self.device)
+        dist.broadcast(shared, src=0)
+        return shared.bool().tolist()
+
+    @contextmanager
+    def joined(self, store: "dist.Store | None" = None) -> Iterator[None]:
+        """Form the process group, through `store` or else through torchrun's variables."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        if self.count == 1:
+            yield
+            return
+        backend = "nccl" if self.device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=self.index, world_size=self.count)
+        try:
+            yield
+        finally:
+            dist.destroy_process_group()
+
+
+class _Gather(torch.autograd.Function):
+    """All-gather for a loss that every rank then computes in full."""
+
+    @staticmethod
+    def forward(ctx: Any, share: Tensor, ranks: Ranks) -> Tensor:
+        ctx.ranks = ranks
+        share = share.contiguous()
+        shares = [torch.empty_like(share) for _ in range(ranks.count)]
+        dist.all_gather(shares, share)
+        return torch.cat(shares)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        # The shares' gradients must add up, and DDP is about to average them.
+        return gradients[0].chunk(ctx.ranks.count)[ctx.ranks.index] * ctx.ranks.count, None

@@ -1,0 +1,80 @@
+"""The files of one trial. No torch here."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .files import read_json, replacing, write_json
+from .spec import TrialSpec
+
+Row = dict[str, Any]
+
+
+def _trial_file(name: str) -> Any:
+    return property(lambda files: files.folder / name)
+
+
+@dataclass(frozen=True)
+class TrialFiles:
+    folder: Path
+
+    spec = _trial_file("spec.json")
+    log = _trial_file("log.txt")
+    # Only while the trial is unfinished.
+    progress = _trial_file("progress.json")
+    live_metrics = _trial_file("metrics.jsonl")
+    checkpoint = _trial_file("checkpoint.pt")
+    failure = _trial_file("failure.json")
+    # Only once it has finished. The result is written last, and marks it as finished.
+    metrics = _trial_file("metrics.parquet")
+    predictions = _trial_file("predictions.parquet")
+    weights = _trial_file("weights.safetensors")
+    result = _trial_file("result.json")
+
+    def write_spec(self, spec: TrialSpec) -> None:
+        write_json(self.spec, spec.to_json())
+
+    def read_spec(self) -> TrialSpec:
+        return TrialSpec.from_json(read_json(self.spec))
+
+    def restart_live_metrics(self, rows: list[Row]) -> None:
+        with replacing(self.live_metrics, durable=False) as scratch:
+            scratch.write_text(_json_lines(rows))
+
+    def append_live_metrics(self, rows: list[Row]) -> None:
+        with self.live_metrics.open("a") as stream:
+            stream.write(_json_lines(rows))
+
+    def read_metrics(self) -> list[Row]:
+        """One row per step so far, whether the trial is running or finished."""
+        try:
+            # The piece after the last newline is empty, or still being written.
+            return [json.loads(line) for line in self.live_metrics.read_text().split("\n")[:-1]]
+        except FileNotFoundError:
+            if not self.metrics.exists():
+                return []
+        import pyarrow.parquet
+
+        rows = pyarrow.parquet.read_table(self.metrics).to_pylist()
+        return [{key: value for key, value in row.items() if value is not None} for row in rows]
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        write_json(self.result, result)
+        leftovers = self.progress, self.live_metrics, self.checkpoint, self.failure
+        for path in (*leftovers, *self.folder.glob("*.partial")):
+            path.unlink(missing_ok=True)
+
+
+def write_parquet(path: Path, rows: list[Row]) -> None:
+    """Store rows that need not share all their keys."""
+    import pyarrow.parquet
+
+    names = dict.fromkeys(key for row in rows for key in row)
+    table = pyarrow.table({name: [row.get(name) for row in rows] for name in names})
+    with replacing(path) as scratch:
+        pyarrow.parquet.write_table(table, scratch)
+
+
+def _json_lines(rows: list[Row]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)

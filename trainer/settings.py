@@ -1,0 +1,118 @@
+"""The settings that methods share. A method adds its own by subclassing. No torch here."""
+
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Literal
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    in_id: bool = True,
+    omit_at: Any = MISSING,
+    may_be_file: bool = False,
+    **bounds: Any,
+) -> Any:
+    """Declare a setting. `bounds` are pydantic's: `ge`, `gt`, `le`, `lt`, `pattern`.
+
+    A setting added after a release passes `omit_at`, the value that trains what that release
+    trained. The id leaves the setting out at that value, so stored trials stay matched.
+
+    With `may_be_file`, a value that names a file, here or beside the grid, becomes its full path.
+    """
+    metadata = {
+        "doc": doc,
+        "in_id": in_id,
+        "omit_at": omit_at,
+        "may_be_file": may_be_file,
+        "bounds": bounds,
+    }
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every trial has, whether or not it trains."""
+
+    # These three are names. The id holds what they stand for instead.
+    dataset: str = setting(MISSING, "A data set's name, or a path.", in_id=False)
+    backbone: str = setting(MISSING, "A preset, or a timm model id.", in_id=False)
+    method: str = setting(MISSING, "A method's name, or the path of a .py file.", in_id=False)
+    held_out: tuple[str, ...] = setting(MISSING, "The target domains.")
+    seed: int = setting(0, "Draws the split, the batches and new weights.", ge=0, lt=2**32)
+    image_size: int = setting(224, "Side of the model's input, in pixels.", ge=8, le=2048)
+    pretrained: bool = setting(True, "Start from the backbone's published weights.")
+    precision: Literal["mixed", "fp32"] = setting(
+        "mixed", "`mixed` is bf16 where the hardware has it, fp16 on older GPUs, else fp32."
+    )
+    holdout_fraction: float = setting(
+        0.2, "Share of each domain set aside: a source's validation images.", gt=0, lt=1
+    )
+    test_split: Literal["in", "all"] = setting(
+        "in", "Score the target without its share that is set aside, or `all` of it."
+    )
+    exclude_leaks: bool = setting(
+        True, "Leave out source images identical to a target image. Off on known benchmarks."
+    )
+    keep_weights: bool = setting(True, "Store the selected weights.", in_id=False)
+
+    def identity(self) -> dict[str, Any]:
+        """The part of these settings that a trial's id hashes."""
+        values = vars(self)
+        return {
+            declared.name: values[declared.name]
+            for declared in fields(self)
+            if declared.metadata.get("in_id", True)
+            and values[declared.name] != declared.metadata.get("omit_at", MISSING)
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Settings):
+    """What every method that takes gradient steps has."""
+
+    steps: int = setting(5000, "Optimizer steps.", ge=1, le=10**7)
+    batch_per_domain: int = setting(32, "Images a step from each source domain.", ge=1, le=10**5)
+    lr: float = setting(5e-5, "The backbone's learning rate.", ge=0)
+    head_lr: float | None = setting(None, "Learning rate of all else. Empty means `lr`.", ge=0)
+    optimizer: Literal["adam", "adamw", "sgd"] = setting("adam", "`sgd` has momentum 0.9.")
+    weight_decay: float = setting(0.0, "The optimizer's weight decay.", ge=0)
+    schedule: Literal["constant", "cosine", "step"] = setting(
+        "constant", "`cosine` falls to zero. `step` falls tenfold after 80% of the steps."
+    )
+    freeze_backbone_steps: int = setting(0, "Train only the head for this many steps.", ge=0)
+    freeze_bn: bool = setting(True, "Keep BatchNorm's statistics; its scale and shift train.")
+    crop_area: float = setting(0.7, "Least share of an image that a crop keeps.", ge=0.5, le=1)
+    flip: float = setting(0.5, "Chance of a horizontal flip.", ge=0, le=1)
+    jitter: float = setting(
+        0.3, "Strength of brightness, contrast, saturation and hue changes.", ge=0, le=0.5
+    )
+    grayscale: float = setting(0.1, "Chance that an image loses its colour.", ge=0, le=1)
+    augment_validation: bool = setting(False, "Augment validation images, as DomainBed does.")
+    eval_every: int = setting(300, "Steps between validations. The last step has one too.", ge=1)
+    target_curves: bool = setting(
+        False, "Also score the target at each validation. Selection still ignores it."
+    )
+    checkpoint_every: int | None = setting(
+        None, "Steps between checkpoints. Empty spends 2% of the time on them.", in_id=False, ge=1
+    )
+
+    def __post_init__(self) -> None:
+        if self.head_lr is None:
+            object.__setattr__(self, "head_lr", self.lr)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchorSettings(Settings):
+    """What every method that classifies against text has."""
+
+    anchors: Literal["clip"] = setting("clip", "The text encoder.")
+    # The id holds the prompts themselves.
+    prompt: str = setting(
+        "a photo of a {class}", "A class's text.", in_id=False, pattern=r"\{class\}"
+    )
+
+
+def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as one row of a table: a group of held-out domains reads `autumn+rock`."""
+    return {**settings, "held_out": "+".join(settings["held_out"])}

@@ -1,0 +1,69 @@
+"""A trial, fully resolved: all that a process needs to run it, and its id. No torch here."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from .errors import InputError
+from .files import hash_value
+from .models.weights import Weights
+
+# Other distributions also install a package named `trainer`; the command looks for this.
+DISTRIBUTION = "anchorbench"
+
+# Raise this when decoding, splitting, sampling or augmentation changes any trial's numbers.
+PREPROCESSING_VERSION = 1
+
+
+def trial_id(
+    identity: dict[str, Any],
+    method_version: str,
+    data_fingerprint: str,
+    weights: dict[str, Weights],
+    anchors: dict[str, str],
+) -> str:
+    """Hash everything that affects a trial's numbers, and nothing about where it runs."""
+    return hash_value(
+        {
+            "settings": identity,
+            "method": method_version,
+            "preprocessing": PREPROCESSING_VERSION,
+            "data": data_fingerprint,
+            "weights": {role: [each.model, each.sha256] for role, each in weights.items()},
+            "anchors": anchors,
+        }
+    )
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    id: str
+    settings: dict[str, Any]
+    method: str  # for `load_method`
+    method_version: str
+    data_fingerprint: str
+    weights: dict[str, Weights]  # by role: "backbone", and any teacher
+    anchors: dict[str, str]  # each set of anchors, by its key in the cache
+    manifest: Path  # the data set's list of images
+    cache: Path
+
+    def check_rank_count(self, count: int) -> None:
+        if count > 1 and not self.settings.get("freeze_bn", True):
+            raise InputError(
+                "freeze_bn: false needs one rank a trial. With more, each would normalise over "
+                "its own share of the batch, and the result would depend on their number."
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "manifest": str(self.manifest), "cache": str(self.cache)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        settings = stored["settings"]
+        typed = {
+            "settings": {**settings, "held_out": tuple(settings["held_out"])},
+            "weights": {role: Weights(**each) for role, each in stored["weights"].items()},
+            "manifest": Path(stored["manifest"]),
+            "cache": Path(stored["cache"]),
+        }
+        return cls(**{**stored, **typed})

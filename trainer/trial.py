@@ -1,0 +1,146 @@
+"""One trial from start to finish: build, train, score the target once, record."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cache, lru_cache
+from pathlib import Path
+
+from safetensors.torch import save
+
+from . import hardware
+from .assembly import build_method
+from .data.cache import open_decoded
+from .data.dataset import Dataset
+from .data.splits import split_dataset
+from .evaluation import Evaluator, Scores, mean_accuracy
+from .files import replacing
+from .loop import Training
+from .methods.base import Method, TrainedMethod
+from .ranks import Ranks
+from .record import Row, TrialFiles, write_parquet
+from .spec import TrialSpec
+
+log = logging.getLogger(__name__)
+
+# A worker's next trial is mostly on the same data set.
+_load_dataset = lru_cache(maxsize=1)(Dataset.load)
+
+
+def run_trial(
+    spec: TrialSpec,
+    files: TrialFiles,
+    ranks: Ranks,
+    should_stop: Callable[[], bool] = lambda: False,
+    scratch: Path | None = None,
+) -> bool:
+    """Run or resume a trial. False if `should_stop` made it checkpoint and return early.
+
+    Every rank calls this, inside `Ranks.joined`. Decoded images go to `scratch`, or to the cache.
+    """
+    started = time.monotonic()
+    spec.check_rank_count(ranks.count)
+    precision = hardware.Precision.choose(spec.settings["precision"], ranks.device)
+    hardware.tune_process(precision)
+    log.info("Trial %s on %d × %s.", spec.id, ranks.count, hardware.device_name(ranks.device))
+
+    dataset = _load_dataset(spec.manifest)
+    method = build_method(spec, dataset, ranks.device)
+    splits = split_dataset(dataset, method.settings)
+    size, folder = method.settings.image_size, scratch or spec.cache
+    open_images = cache(lambda domain: open_decoded(dataset.root, domain, size, folder))
+    evaluator = Evaluator(method, precision, ranks, open_images)
+
+    training = None
+    if isinstance(method, TrainedMethod):
+        training = Training(method, splits, evaluator, files)
+        if not training.run(should_stop):
+            log.info("Stopped after a checkpoint at step %d.", training.step)
+            return False
+    train_seconds = training.seconds if training else 0.0
+
+    selected_step = training.selection.step if training else 0
+    val = evaluator.validate(splits.val, selected_step)
+    # Selection is over. Only now is the target opened.
+    targets = evaluator.score(splits.test + splits.rest)
+    test, rest = targets[: len(splits.test)], targets[len(splits.test) :]
+    if not ranks.leads:
+        return True
+
+    rows = training.history.rows if training else [{"step": 0, "val_acc": mean_accuracy(val)}]
+    write_parquet(files.metrics, rows)
+    scored = {"val": val, "test": test, "rest": rest}
+    write_parquet(files.predictions, list(_prediction_rows(scored, dataset.classes)))
+    if method.settings.keep_weights:
+        _write_weights(method, files.weights)
+    files.write_result(
+        {
+            "trial_id": spec.id,
+            "settings": spec.settings,
+            "targets": [
+                {
+                    "target_domain": each.subset.domain.name,
+                    "test_acc": each.accuracy,
+                    "n_test": len(each.subset.rows),
+                }
+                for each in test
+            ],
+            "selected_step": selected_step,
+            "val_acc": mean_accuracy(val),
+            "ranks": ranks.count,
+            "resumed_from_step": training.resumed_from_step if training else 0,
+            "leaked_images": splits.leaks,
+            "train_seconds": train_seconds,
+            "seconds": time.monotonic() - started + (training.earlier_seconds if training else 0),
+            "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+            "data_fingerprint": spec.data_fingerprint,
+            "model": spec.weights["backbone"].model,
+            "weights_sha256": spec.weights["backbone"].sha256,
+            "method_version": spec.method_version,
+            "precision_used": precision.name,
+            "hardware": hardware.device_name(ranks.device),
+            "versions": hardware.versions(),
+        }
+    )
+    log.info("Finished. Selected step %d.", selected_step)
+    return True
+
+
+@contextmanager
+def logging_to(files: TrialFiles) -> Iterator[None]:
+    """Append this package's log to the trial's, while the block runs."""
+    files.folder.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(files.log, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    package_log = logging.getLogger(__package__)
+    package_log.setLevel(logging.INFO)
+    package_log.addHandler(handler)
+    try:
+        yield
+    finally:
+        package_log.removeHandler(handler)
+        handler.close()
+
+
+def _prediction_rows(scored: dict[str, list[Scores]], classes: list[str]) -> Iterator[Row]:
+    for split, all_scores in scored.items():
+        for scores in all_scores:
+            domain = scores.subset.domain
+            for at in scores.subset.rows.argsort():
+                row = scores.subset.rows[at]
+                yield {
+                    "path": domain.paths[row],
+                    "domain": domain.name,
+                    "split": split,
+                    "label": classes[domain.labels[row]],
+                    "predicted": classes[scores.predicted[at]],
+                    "score": float(scores.probability[at]),
+                }
+
+
+def _write_weights(method: Method, path: Path) -> None:
+    weights = {name: each.cpu().contiguous() for name, each in method.state_dict().items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(weights))
