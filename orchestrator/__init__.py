@@ -1,0 +1,1 @@
+"""Grids of trials: planning, running, tracking and reporting."""

@@ -1,0 +1,1 @@
+"""One file per command. Each defines a typer `app`, which is found by `cli.app`."""

@@ -1,0 +1,55 @@
+"""A list of trials, as `plan` and `status` print it."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from trainer.files import read_json
+from trainer.settings import flat_settings
+
+if TYPE_CHECKING:
+    from ..store import PlannedTrial, Store
+
+ALWAYS_SHOWN = ("id", "state", "dataset", "backbone", "method", "held_out", "seed")
+
+
+def print_trials(trials: "list[PlannedTrial]", store: "Store", *, as_json: bool) -> None:
+    rows = [_row(trial, store) for trial in trials]
+    if as_json:
+        print(json.dumps({"trials": rows}))
+        return
+    notes = [key for key in ("step", "error") if any(key in row for row in rows)]
+    columns = [*ALWAYS_SHOWN, *_varying_settings(trials), *notes]
+    cells = [["-" if row.get(key) is None else str(row[key]) for key in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
+    for line in [columns, *cells] if rows else []:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    states = Counter(row["state"] for row in rows)
+    print(", ".join([f"{len(rows)} trials", *(f"{n} {state}" for state, n in states.items())]))
+
+
+def _row(trial: "PlannedTrial", store: "Store") -> dict[str, Any]:
+    state = store.state(trial.id)
+    row = {"id": trial.id, "state": state, **flat_settings(trial.settings)}
+    if trial.id and state != "finished":
+        files = store.trial(trial.id)
+        if progress := read_json(files.progress):
+            row["step"] = progress["step"]
+        if state == "failed" and (failure := read_json(files.failure)):
+            row["error"] = failure["error"].partition("\n")[0]
+    return row
+
+
+def _varying_settings(trials: "list[PlannedTrial]") -> list[str]:
+    """The settings that tell apart trials which would otherwise look alike."""
+    first_alike: dict[str, dict[str, Any]] = {}
+    varying: dict[str, None] = {}
+    for trial in trials:
+        first = first_alike.setdefault(trial.label, trial.settings)
+        if first is not trial.settings:
+            varying |= {
+                key: None
+                for key, value in trial.settings.items()
+                if key not in ALWAYS_SHOWN and value != first.get(key)
+            }
+    return list(varying)

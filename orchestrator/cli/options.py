@@ -1,0 +1,29 @@
+"""The arguments and options that commands share, and where their messages go."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Option
+
+GridPath = Annotated[Path, Argument(metavar="GRID", help="A grid file.")]
+OptionalGridPath = Annotated[Path | None, Argument(metavar="[GRID]", help="A grid file.")]
+Results = Annotated[
+    Path | None,
+    Option(envvar="ORCHESTRATE_RESULTS", help="The results folder.", show_default="results"),
+]
+Data = Annotated[
+    Path | None, Option(envvar="ORCHESTRATE_DATA", help="The folder that holds named data sets.")
+]
+Cache = Annotated[
+    Path | None,
+    Option(envvar="ORCHESTRATE_CACHE", help="The folder for decoded images and anchors."),
+]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Replace a setting or an axis. Repeatable."),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+# Results go to standard output; this is for all else. Users' text is never read as markup.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

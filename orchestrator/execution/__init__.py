@@ -1,0 +1,1 @@
+"""Running trials: Ray Tune, here or in a Slurm allocation."""

@@ -1,0 +1,110 @@
+"""Show a run's progress, read from the results folder: bars on a terminal, lines in a log."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from trainer.files import read_json
+
+from ..store import PlannedTrial, Store
+
+SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_TABLES = 10
+# Trials start in order, so the running ones are among the first that have not ended.
+TRIALS_WATCHED = 256
+
+
+@contextmanager
+def showing_progress(store: Store, trials: list[PlannedTrial], console: Console) -> Iterator[None]:
+    """Also keeps `trials.parquet` up to date as trials finish."""
+    watcher, done = _Watcher(store, trials, console), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(SECONDS_BETWEEN_LOOKS):
+            watcher.look()
+
+    thread = threading.Thread(target=watch, daemon=True)
+    with watcher.bars:
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            watcher.look()
+
+
+class _Watcher:
+    def __init__(self, store: Store, trials: list[PlannedTrial], console: Console) -> None:
+        self.store = store
+        self.console = console
+        self.total = len(trials)
+        self.waiting = {trial.id: trial for trial in trials if trial.id}
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[note]}"),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        self.overall = self.bars.add_task("All trials", total=self.total, note="starting")
+        self.running: dict[str, TaskID] = {}
+        self.first_sight: tuple[float, float] | None = None
+        self.last_line = self.last_table = time.monotonic()
+        self.table_is_stale = False
+
+    def look(self) -> None:
+        under_way = sum(self._look_at(each) for each in list(self.waiting)[:TRIALS_WATCHED])
+        ended, now = self.total - len(self.waiting), time.monotonic()
+        note = f"{ended} of {self.total} done{self._time_left(ended + under_way)}"
+        self.bars.update(self.overall, completed=ended + under_way, note=note)
+        if not self.console.is_terminal and now - self.last_line >= SECONDS_BETWEEN_LINES:
+            self._say(f"{note}; {len(self.running)} running")
+        if self.table_is_stale and now - self.last_table >= SECONDS_BETWEEN_TABLES:
+            self.store.rebuild_table()
+            self.table_is_stale, self.last_table = False, time.monotonic()
+
+    def _look_at(self, trial_id: str) -> float:
+        """The share of the trial that is done, if it is still running."""
+        trial, files = self.waiting[trial_id], self.store.trial(trial_id)
+        state = self.store.state(trial_id)
+        if state == "running" and (progress := read_json(files.progress)):
+            if trial_id not in self.running:
+                self.running[trial_id] = self.bars.add_task(trial.label, note="")
+            step, steps = progress["step"], progress["steps"]
+            note = f"step {step} of {steps}"
+            self.bars.update(self.running[trial_id], completed=step, total=steps, note=note)
+            return step / steps
+        if state in ("finished", "failed"):
+            del self.waiting[trial_id]
+            if trial_id in self.running:
+                self.bars.remove_task(self.running.pop(trial_id))
+            # The target's accuracy is for the report, not for someone who may yet change the grid.
+            result = read_json(files.result)
+            detail = f", validation accuracy {result['val_acc']:.1%}" if result else ""
+            self.table_is_stale |= result is not None
+            count = f"[{self.total - len(self.waiting)}/{self.total}]"
+            self._say(f"{count} {trial_id} {trial.label}: {state}{detail}")
+        return 0
+
+    def _time_left(self, done: float) -> str:
+        """At the pace since the first step was seen, which leaves out start-up and resumed work."""
+        if not done:
+            return ""
+        self.first_sight = self.first_sight or (time.monotonic(), done)
+        since, done_before = self.first_sight
+        if done <= done_before:
+            return ""
+        seconds = (self.total - done) * (time.monotonic() - since) / (done - done_before)
+        return f", about {timedelta(seconds=round(seconds))} left"
+
+    def _say(self, line: str) -> None:
+        self.console.print(line)
+        self.last_line = time.monotonic()

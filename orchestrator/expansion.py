@@ -1,0 +1,329 @@
+"""Check a grid and expand it into each trial's settings, with the defaults filled in."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import MISSING, dataclass, fields
+from difflib import get_close_matches
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from trainer.data.catalogue import DATASET_NAMES, Source, locate
+from trainer.errors import InputError, blaming, unknown
+from trainer.files import find_path
+from trainer.methods import METHODS, load_method, locate_method
+from trainer.models.weights import resolve_model
+from trainer.resolution import default_settings
+from trainer.settings import Settings
+
+from .grid import Grid
+from .workspace import Workspace
+from .yamlfile import describe
+
+MOST_TRIALS = 100_000
+EACH = "each"
+
+Values = dict[str, Any]
+Condition = dict[str, list[Any]]  # holds when each of its keys has one of the values listed
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One key in a grid, and what was typed for it."""
+
+    key: str
+    values: list[Any]
+    place: str  # for messages
+
+
+@dataclass(frozen=True)
+class Expansion:
+    trials: list[Settings]
+    sources: dict[str, Source]  # by the `dataset` setting
+    models: dict[str, str]  # timm ids, by the `backbone` setting
+    methods: dict[str, str]  # for `load_method`, by the `method` setting
+
+
+def expand(grid: Grid, workspace: Workspace) -> Expansion:
+    return _Expander(grid, workspace).expand()
+
+
+class _Expander:
+    def __init__(self, grid: Grid, workspace: Workspace) -> None:
+        self.grid = grid
+        self.workspace = workspace
+        self.search = [Path.cwd(), grid.path.parent]
+        file, origin = grid.file, f"{grid.path}: "
+        self.assigned = _entries(grid.assignments, "--set ")
+        self.in_file = [
+            *_entries(file.settings, f"{origin}settings.", single=True),
+            *_entries(file.grid, f"{origin}grid."),
+        ]
+        self.axes = {entry.key: entry for entry in (*self.in_file, *self.assigned)}
+        self.axes.setdefault("held_out", Entry("held_out", [EACH], f"{origin}grid.held_out"))
+        self.overrides = [
+            (
+                _entries(override.when, f"{origin}overrides[{at}].when."),
+                _entries(override.set, f"{origin}overrides[{at}].set.", single=True),
+            )
+            for at, override in enumerate(file.overrides)
+        ]
+        self.exclusions = [
+            _entries(when, f"{origin}exclude[{at}].") for at, when in enumerate(file.exclude)
+        ]
+        self.conditions = [when for when, _ in self.overrides] + self.exclusions
+        self.changes = [entry for _, changes in self.overrides for entry in changes]
+
+    def expand(self) -> Expansion:
+        self._check_keys_required()
+        self._check_size()
+        self._check_keys_known()
+        self._check_conditions()
+        trials = dict.fromkeys(
+            trial
+            for source in self.sources.values()
+            for method in self._names(self.axes["method"])
+            for trial in self._expand_method(source, method)
+        )
+        if not trials:
+            raise InputError(f"{self.grid.path}: exclude: this leaves no trial.")
+        self._check_count(len(trials))
+        return Expansion(list(trials), self.sources, self.models, self.methods)
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        entry = self.axes["dataset"]
+        names = self._names(entry)
+        with blaming(entry.place):
+            return {name: locate(name, self.workspace.data, self.search) for name in names}
+
+    @cached_property
+    def models(self) -> dict[str, str]:
+        models = {}
+        for entry in _only("backbone", [self.axes["backbone"], *self.changes]):
+            for name in self._names(entry):
+                with blaming(entry.place):
+                    models[name] = resolve_model(name, self.workspace.cache)
+        return models
+
+    @cached_property
+    def methods(self) -> dict[str, str]:
+        """A method that `--set` replaces still counts: the file's settings were written for it."""
+        methods = {}
+        for entry in _only("method", self.in_file + self.assigned):
+            for name in self._names(entry):
+                with blaming(entry.place):
+                    methods[name] = locate_method(name, self.search, self.workspace.cache)
+                    load_method(methods[name])
+        return methods
+
+    def _names(self, entry: Entry) -> list[str]:
+        return list(dict.fromkeys(_typed(Settings, entry)))
+
+    def _check_keys_required(self) -> None:
+        for key in ("dataset", "backbone", "method"):
+            if key not in self.axes:
+                for typed in get_close_matches(key, self.axes, n=1):
+                    raise InputError(f"{self.axes[typed].place}: {unknown('key', typed, [key])}")
+                raise InputError(f"{self.grid.path}: grid.{key}: this key is required.")
+        for entry in self.changes:
+            if entry.key in ("dataset", "method"):
+                raise InputError(f"{entry.place}: an override cannot change this. Use `exclude`.")
+
+    def _check_size(self) -> None:
+        others = (e for key, e in self.axes.items() if key not in ("dataset", "held_out"))
+        per_target = math.prod(len(entry.values) for entry in others)
+        self._check_count(per_target)
+        held_out = self.axes["held_out"]
+        self._check_count(per_target * len(held_out.values))
+        if held_out.values == [EACH]:
+            targets = sum(len(source.target_groups) for source in self.sources.values())
+        else:
+            targets = len(held_out.values) * len(self.sources)
+        self._check_count(per_target * targets)
+
+    def _check_count(self, count: int) -> None:
+        if count > MOST_TRIALS:
+            raise InputError(
+                f"{self.grid.path}: grid: at least {count:,} trials, over the limit of "
+                f"{MOST_TRIALS:,}. Split it into several grids."
+            )
+
+    def _check_keys_known(self) -> None:
+        classes = [load_method(each).settings_class() for each in self.methods.values()]
+        known = {declared.name for each in classes for declared in fields(each)}
+        conditions = itertools.chain(*self.conditions)
+        for entry in (*self.in_file, *self.assigned, *self.changes, *conditions):
+            if entry.key not in known:
+                raise InputError(f"{entry.place}: {_unknown_setting(entry.key, known)}")
+            for each in classes:
+                if entry.key != "held_out" and entry.key in each.__dataclass_fields__:
+                    _typed(each, entry)
+
+    def _check_conditions(self) -> None:
+        """A misspelt name would match nothing, and so change nothing, in silence."""
+        for condition in self.conditions:
+            datasets = next((e.values for e in condition if e.key == "dataset"), self.sources)
+            sources = [self.sources[name] for name in datasets if name in self.sources]
+            for entry in condition:
+                with blaming(entry.place):
+                    self._check_condition(entry, sources)
+
+    def _check_condition(self, entry: Entry, sources: list[Source]) -> None:
+        listed = [v for each in _only(entry.key, self.in_file + self.assigned) for v in each.values]
+        for value in entry.values:
+            if entry.key == "dataset" and value not in (*listed, *DATASET_NAMES):
+                raise InputError(unknown("data set", value, [*listed, *DATASET_NAMES]))
+            if entry.key == "method":
+                locate_method(str(value), self.search, self.workspace.cache)
+            if entry.key == "backbone":
+                resolve_model(str(value), self.workspace.cache)
+            if entry.key == "held_out" and sources and "dataset" not in self.grid.assignments:
+                _group(value, [domain for source in sources for domain in source.domains])
+
+    def _expand_method(self, source: Source, name: str) -> Iterator[Settings]:
+        settings_class = load_method(self.methods[name]).settings_class()
+        declared = settings_class.__dataclass_fields__
+        defaults = {
+            backbone: default_settings(self.methods[name], source.benchmark, model)
+            for backbone, model in self.models.items()
+        }
+
+        def values_of(entry: Entry) -> list[Any]:
+            values = _typed(settings_class, entry)
+            if not declared[entry.key].metadata.get("may_be_file"):
+                return values
+            with blaming(entry.place):
+                return [value and str(find_path(value, self.search) or value) for value in values]
+
+        def typed(entries: Iterable[Entry]) -> Condition:
+            return {
+                entry.key: values_of(entry) if entry.key in declared else []
+                for entry in entries
+                if entry.key != "held_out"
+            }
+
+        def condition(entries: list[Entry]) -> Condition:
+            targets = _only("held_out", entries)
+            return typed(entries) | {e.key: [_members(v) for v in e.values] for e in targets}
+
+        def with_defaults(chosen: Values) -> Values:
+            return defaults[chosen["backbone"]] | chosen
+
+        def overridden(chosen: Values) -> tuple[Values, Entry]:
+            held_out = self.axes["held_out"]
+            for when, changes, targets in overrides:
+                if _holds(when, with_defaults(chosen)):
+                    chosen, held_out = {**chosen, **changes}, targets or held_out
+            return chosen, held_out
+
+        overrides = []
+        for when, entries in self.overrides:
+            kept = [entry for entry in entries if entry.key not in self.grid.assignments]
+            changes = {key: values[0] for key, values in typed(kept).items() if values}
+            overrides.append((condition(when), changes, next(_only("held_out", kept), None)))
+        exclusions = [condition(when) for when in self.exclusions]
+        axes = {key: values for key, values in typed(self.axes.values()).items() if values}
+        axes |= {"dataset": [source.name], "method": [name]}
+
+        for combination in itertools.product(*axes.values()):
+            chosen = dict(zip(axes, combination, strict=True))
+            # Overrides may choose the targets, and may also depend on the target.
+            for group in _target_groups(overridden(chosen)[1], source):
+                values = with_defaults(overridden({**chosen, "held_out": group})[0])
+                if not any(_holds(when, values) for when in exclusions):
+                    with blaming(self.grid.path):
+                        yield _construct(settings_class, values)
+
+
+def _entries(mapping: Values, prefix: str, *, single: bool = False) -> list[Entry]:
+    entries = []
+    for key, value in mapping.items():
+        if value == []:
+            raise InputError(f"{prefix}{key}: the list is empty.")
+        if single and key != "held_out" and isinstance(value, list) and len(value) > 1:
+            raise InputError(f"{prefix}{key}: takes one value. Lists belong under `grid`.")
+        entries.append(Entry(key, value if isinstance(value, list) else [value], prefix + key))
+    return entries
+
+
+def _only(key: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    return (entry for entry in entries if entry.key == key)
+
+
+def _typed(settings_class: Any, entry: Entry) -> list[Any]:
+    adapter, expected = _adapter(settings_class, entry.key)
+    try:
+        return [adapter.validate_python(_whole(value, expected)) for value in entry.values]
+    except ValidationError as error:
+        raise InputError(f"{entry.place}: {describe(error.errors()[0], expected)}") from error
+
+
+def _whole(value: Any, expected: Any) -> Any:
+    """`steps: 5e3` is a whole number too."""
+    if expected in (int, int | None) and isinstance(value, str) and "e" in value.lower():
+        try:
+            return float(value)
+        except ValueError:
+            return value
+    return value
+
+
+@cache
+def _adapter(settings_class: type[Settings], key: str) -> tuple[TypeAdapter[Any], Any]:
+    expected = get_type_hints(settings_class)[key]
+    bounds = settings_class.__dataclass_fields__[key].metadata.get("bounds", {})
+    config = ConfigDict(allow_inf_nan=False)
+    bounded: Any = Annotated[expected, Field(**bounds)]
+    return TypeAdapter(bounded, config=config), expected
+
+
+def _construct(settings_class: type[Settings], values: Values) -> Settings:
+    for key, value in values.items():
+        if value is MISSING:
+            raise InputError(f"{key}: {values['method']} needs this setting.")
+    return settings_class(**values)
+
+
+def _unknown_setting(key: str, known: set[str]) -> str:
+    users = [
+        name for name in METHODS if key in load_method(name).settings_class().__dataclass_fields__
+    ]
+    if users:
+        return f"no method in this grid has this setting. It belongs to {', '.join(users)}."
+    return unknown("setting", key, sorted(known))
+
+
+def _holds(condition: Condition, values: Values) -> bool:
+    return all(
+        _members(values[key]) in allowed if key == "held_out" else values.get(key) in allowed
+        for key, allowed in condition.items()
+    )
+
+
+def _members(group: Any) -> frozenset[str]:
+    return frozenset(map(str, group if isinstance(group, list | tuple) else [group]))
+
+
+def _group(value: Any, domains: Iterable[str]) -> tuple[str, ...]:
+    """A held-out domain, or a list of them, in the data set's order."""
+    domains, members = list(domains), _members(value)
+    for member in sorted(members):
+        if member not in domains:
+            raise InputError(unknown("domain", member, [*domains, EACH]))
+    return tuple(domain for domain in domains if domain in members)
+
+
+def _target_groups(entry: Entry, source: Source) -> list[tuple[str, ...]]:
+    groups: list[tuple[str, ...]] = []
+    with blaming(f"{entry.place}: in {source.name}"):
+        for value in entry.values:
+            groups += source.target_groups if value == EACH else [_group(value, source.domains)]
+        if any(len(group) in (0, len(source.domains)) for group in groups):
+            raise InputError(
+                "a group must hold out at least one domain, and leave one to train on."
+            )
+    return groups

@@ -1,0 +1,57 @@
+"""A grid file as typed, with any `--set` options. `expansion` turns it into trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from trainer.errors import InputError
+from trainer.files import hash_value
+
+from .yamlfile import Section, parse_yaml, read_model
+
+
+class Override(Section):
+    when: dict[str, Any]
+    set: dict[str, Any]
+
+
+class GridFile(Section):
+    name: str | None = Field(None, min_length=1, max_length=80)
+    grid: dict[str, Any] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    overrides: list[Override] = Field(default_factory=list)
+    exclude: list[dict[str, Any]] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    file: GridFile
+    assignments: dict[str, Any]  # from --set
+
+    @property
+    def name(self) -> str:
+        return self.file.name or self.path.stem
+
+    @property
+    def digest(self) -> str:
+        """Changes with any edit of the file that could change its trials."""
+        return hash_value(
+            self.file.model_dump(include={"grid", "settings", "overrides", "exclude"})
+        )
+
+
+def load_grid(path: Path, assignments: Sequence[str] = ()) -> Grid:
+    return Grid(path, read_model(path, GridFile), dict(map(_parse_assignment, assignments)))
+
+
+def _parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as steps=100 or seed=[0,1].")
+    # Anything else is plain text, so that a prompt or a path needs no quotes of its own.
+    is_yaml = value.startswith("[") or value in ("", "null")
+    return key, parse_yaml(value, f"--set {key}") if is_yaml else value

@@ -1,0 +1,26 @@
+"""The three folders that commands work in."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path, user_data_path
+
+from trainer.spec import DISTRIBUTION
+
+
+@dataclass(frozen=True)
+class Workspace:
+    results: Path
+    data: Path  # data sets that are fetched by name
+    cache: Path  # whatever can be made again: manifests, decoded images, anchors
+
+    @classmethod
+    def at(cls, results: Path | None, data: Path | None = None, cache: Path | None = None) -> Self:
+        """Fill in the defaults. Paths become absolute, since workers run in other folders."""
+        chosen = (
+            results or Path("results"),
+            data or user_data_path(DISTRIBUTION),
+            cache or user_cache_path(DISTRIBUTION),
+        )
+        return cls(*(path.expanduser().resolve() for path in chosen))
