@@ -45,8 +45,13 @@ class Plan:
                     self.trials.append(PlannedTrial(spec.id, spec.settings))
                     self.specs[spec.id], self._settings[spec.id] = spec, settings
 
-    def prepare(self, specs: list[TrialSpec], say: Callable[[str], None]) -> None:
-        """Check the splits, compute the anchors and decode the images: no network from here on."""
+    def prepare(
+        self, specs: list[TrialSpec], say: Callable[[str], None], decode: bool = True
+    ) -> None:
+        """Check the splits, compute the anchors and decode the images: no network from here on.
+
+        Without `decode`, each trial decodes what it needs on its own node.
+        """
         splits = {
             (each.dataset, each.held_out, each.holdout_fraction, each.exclude_leaks): each
             for each in (self._settings[spec.id] for spec in specs)
@@ -56,6 +61,8 @@ class Plan:
                 split_dataset(self._present(settings.dataset), settings)
         for key in dict.fromkeys(key for spec in specs for key in spec.anchors.values()):
             ensure_anchors(self._prompts[key], self.workspace.cache)
+        if not decode:
+            return
         sizes = ((spec.settings["dataset"], spec.settings["image_size"]) for spec in specs)
         for name, image_size in dict.fromkeys(sizes):
             say(f"Preparing {name} for {image_size} px.")

@@ -7,10 +7,11 @@ from pathlib import Path
 from ..errors import InputError, unknown
 from ..files import find_path
 from . import digits
+from .benchmarks import BENCHMARKS, find_benchmark
 from .dataset import Dataset
 from .scan import scan_folder, subfolders
 
-DATASET_NAMES = (digits.NAME,)
+DATASET_NAMES = (*BENCHMARKS, digits.NAME)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ def locate(name: str, data: Path, search: Sequence[Path] = ()) -> Source:
     if name == digits.NAME:
         root = data / digits.NAME
         return _source(name, root if root.exists() else None, tuple(digits.DOMAINS))
+    if benchmark := find_benchmark(name):
+        root = data / benchmark.name
+        found = root if root.exists() else None
+        return Source(name, benchmark.name, found, benchmark.domains, benchmark.target_groups)
     folder = find_path(name, [*search, data])
     if folder is None or not folder.is_dir():
         parents = [(base / name).parent for base in (*search, data)]
@@ -52,6 +57,8 @@ def read_dataset(source: Source, cache: Path) -> Dataset:
 
 def fetch_dataset(source: Source, data: Path) -> None:
     """Put an absent data set where `locate` finds it."""
+    if source.benchmark:
+        raise InputError(f"{source.name} is not in {data}.")
     digits.write_digits(data / source.name)
 
 
