@@ -1,0 +1,49 @@
+"""The process that `mirroring` starts: RESULTS PARENT_PID. Any input asks for the last pass."""
+
+import logging
+import os
+import select
+import sys
+import threading
+import time
+from pathlib import Path
+
+from .destination import LEASE_SECONDS, Destination
+from .mirror import SECONDS_BETWEEN_PASSES, Mirror, Outcome
+
+# Between two passes, a dashboard that waits for the lease must find it free.
+SHORTEST_PAUSE = 0.25
+
+
+def main(results: Path) -> bool:
+    mirror = Mirror(Destination.of(results))
+    outcome = None
+    while not _asked_to_finish(0):
+        outcome = mirror.try_pass()
+        pause = SHORTEST_PAUSE if outcome is Outcome.BEHIND else SECONDS_BETWEEN_PASSES
+        if _asked_to_finish(pause) and outcome is Outcome.FAILED and mirror.failed_slowly:
+            return False
+    mirror.watcher.look(everywhere=True)
+    # Whoever has the lease mirrors these trials too, or has died and will lose it.
+    give_up = time.monotonic() + LEASE_SECONDS + SECONDS_BETWEEN_PASSES
+    while (outcome := mirror.try_pass(last=True)) not in (Outcome.CAUGHT_UP, Outcome.FAILED):
+        if outcome is Outcome.IN_USE and time.monotonic() > give_up:
+            break
+        time.sleep(SHORTEST_PAUSE)
+    return outcome is not Outcome.FAILED
+
+
+def _asked_to_finish(wait: float) -> bool:
+    return bool(select.select([sys.stdin], [], [], wait)[0])
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with, args=[int(sys.argv[2])], daemon=True).start()
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    os._exit(0 if main(Path(sys.argv[1])) else 1)  # unloading MLflow takes a second

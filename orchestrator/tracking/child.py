@@ -1,0 +1,64 @@
+"""Keep a mirror going beside a run, in a process of its own."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+CATCH_UP_SECONDS = 30
+CATCH_UP_SECONDS_AFTER_AN_ERROR = 3
+
+Child = subprocess.Popen[bytes]
+
+
+@contextmanager
+def mirroring(results: Path) -> Iterator[None]:
+    """Mirror `results` while the block runs, then give MLflow a bounded time to catch up."""
+    log = results / "tracking" / "log.txt"
+    child = _start(results, log)
+    try:
+        yield
+    except BaseException:
+        _finish(child, CATCH_UP_SECONDS_AFTER_AN_ERROR)
+        raise
+    if not child or child.poll() is not None:
+        _finish(child, 0)
+        child = _start(results, log)
+    if not _finish(child, CATCH_UP_SECONDS):
+        with suppress(OSError):
+            print(
+                "MLflow is behind the results folder, which is complete without it. "
+                f"`orchestrate dashboard` catches up. Log: {log}",
+                file=sys.stderr,
+            )
+
+
+def _start(results: Path, log: Path) -> Child | None:
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", str(__package__), str(results), str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                # A Slurm job runs a copy of the code, and so must its mirror.
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                process_group=0,  # Ctrl-C is for the run, whose last state is still to be shown
+            )
+    except OSError:
+        return None
+
+
+def _finish(child: Child | None, seconds: float) -> bool:
+    """Ask for a last pass. Whether MLflow then holds everything."""
+    if not child:
+        return False
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            child.communicate(b"\n", timeout=seconds)
+    finally:
+        child.kill()
+    return child.wait() == 0

@@ -1,0 +1,49 @@
+"""The results folder's own SQLite store. Call these only with the lease."""
+
+import logging
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from trainer.files import replacing
+
+from .destination import sqlite_uri
+
+LOCK_WAIT_SECONDS = 2
+DAMAGED = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
+
+log = logging.getLogger(__name__)
+
+
+def prepare(database: Path, *, check_every_page: bool = False) -> None:
+    """Make the file anew if it is missing or damaged. Raise if it is locked."""
+    try:
+        if database.exists() and _has_tables(database, check_every_page):
+            return
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF not in DAMAGED:
+            raise
+        kept = database.replace(database.with_name(f"{database.name}.damaged"))
+        log.warning("%s is damaged, and will be rebuilt. The old file is %s.", database, kept)
+    # MLflow's migrations cannot be resumed, and are slow on a network disk.
+    with tempfile.TemporaryDirectory() as folder, replacing(database) as scratch:
+        fresh = Path(folder) / database.name
+        MlflowClient(sqlite_uri(fresh)).search_experiments()
+        shutil.copyfile(fresh, scratch)
+        database.with_name(f"{database.name}-journal").unlink(missing_ok=True)
+
+
+def _has_tables(database: Path, check_every_page: bool) -> bool:
+    with closing(sqlite3.connect(database, timeout=LOCK_WAIT_SECONDS)) as connection:
+        # MLflow itself would wait 20 s for a lock.
+        connection.execute("BEGIN EXCLUSIVE")
+        connection.rollback()
+        if check_every_page and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            error = sqlite3.DatabaseError()
+            error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+            raise error
+        return bool(connection.execute("SELECT 1 FROM sqlite_master").fetchone())

@@ -1,0 +1,89 @@
+"""Which MLflow store a results folder goes to, and who may use it. No MLflow import here."""
+
+import getpass
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from filelock import SoftFileLease
+
+from trainer.files import hash_value
+from trainer.spec import DISTRIBUTION
+
+LEASE_SECONDS = 10
+
+# MLflow reads these from the environment, some of them as it is imported.
+FORCED_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_CONFIGURE_LOGGING": "false",
+    "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # The next pass is the retry. MLflow's own would block for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    # No connection stays open: the file may be deleted, or pass to another host, between uses.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+}
+DEFAULT_ENVIRONMENT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+
+
+def configure_mlflow() -> None:
+    """Call this before importing MLflow."""
+    os.environ.update(DEFAULT_ENVIRONMENT | dict(os.environ) | FORCED_ENVIRONMENT)
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+@dataclass(frozen=True)
+class Destination:
+    results: Path
+    uri: str
+    experiment: str
+    database: Path | None  # set when the store is the folder's own
+
+    @classmethod
+    def of(cls, results: Path) -> Self:
+        results = results.resolve()
+        database = results / "mlflow.db"
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip().rstrip("/")
+        if not uri or Path(uri.removeprefix("sqlite:///")).resolve() == database.resolve():
+            return cls(results, sqlite_uri(database), DISTRIBUTION, database)
+        named = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        return cls(results, uri, named or f"{DISTRIBUTION} {getpass.getuser()} {results}", None)
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def folder(self) -> Path:
+        return self.results / "tracking"
+
+    @property
+    def ledger(self) -> Path:
+        """What has been sent, so that a pass with nothing to send need not ask MLflow."""
+        name = "mlflow" if self.database else hash_value([self.uri, self.experiment])
+        return self.folder / f"{name}.json"
+
+    def lease(self, on_loss: Callable[[], None] = lambda: None) -> SoftFileLease:
+        """The right to use the store. It needs no file locks, which NFS may not share."""
+        return SoftFileLease(
+            self.ledger.with_suffix(".lease"),
+            lease_duration=LEASE_SECONDS,
+            heartbeat_interval=1,
+            on_compromise=lambda _: on_loss(),
+            thread_local=False,
+        )
+
+
+def still_holds(lease: SoftFileLease) -> bool:
+    """A process that was suspended may have lost its lease, and its heartbeat not know yet."""
+    try:
+        return bool(lease.token) and str(lease.token) in Path(lease.lock_file).read_text()
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,83 @@
+"""Trials written straight into a results folder, and MLflow's store read without MLflow."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from orchestrator.store import Store
+from trainer.files import read_json, write_json
+from trainer.record import write_parquet
+
+
+def rows(last, first=1, scale=1.0):
+    return [
+        {"step": step, "loss": scale / step} | ({"val_acc": step / 1e5} if step % 7 == 0 else {})
+        for step in range(first, last + 1)
+    ]
+
+
+def queue(results, trial_id, **settings):
+    files = Store(results).trial(trial_id)
+    usual = {"dataset": "pacs", "backbone": "resnet50", "method": "erm", "held_out": ["art"]}
+    write_json(files.spec, {"settings": usual | {"seed": 0, "steps": 20} | settings}, durable=False)
+    return files
+
+
+def train(files, history):
+    files.restart_live_metrics(history)
+    write_json(files.progress, {"step": history[-1]["step"], "steps": 20}, durable=False)
+    return files
+
+
+def finish(files, history=None, test_acc=0.5, finished_at="2026-05-01T12:00:00+00:00"):
+    settings = read_json(files.spec)["settings"]
+    write_parquet(files.metrics, history or rows(20))
+    files.write_result(
+        {
+            "trial_id": files.folder.name,
+            "settings": settings,
+            "targets": [
+                {"target_domain": domain, "test_acc": test_acc, "n_test": 100}
+                for domain in settings["held_out"]
+            ],
+            "selected_step": 14,
+            "val_acc": 0.75,
+            "seconds": 60.0,
+            "finished_at": finished_at,
+            "data_fingerprint": "0" * 16,
+            "versions": {},
+        }
+    )
+    return files
+
+
+def query(database, sql, *values):
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, timeout=60)) as store:
+        return store.execute(sql, values).fetchall()
+
+
+ACTIVE_RUNS = """runs JOIN tags USING (run_uuid)
+    WHERE tags.key = 'trial_id' AND lifecycle_stage = 'active'"""
+
+
+def statuses(database):
+    """`(trial id, status)` of each run, twins included."""
+    if not database.exists():
+        return []
+    return sorted(query(database, f"SELECT tags.value, status FROM {ACTIVE_RUNS}"))
+
+
+def curve(database, trial_id, key="loss"):
+    if not database.exists():
+        return []
+    run = f"SELECT run_uuid FROM {ACTIVE_RUNS} AND tags.value = ?"
+    sql = f"SELECT step, value FROM metrics WHERE key = ? AND run_uuid IN ({run}) ORDER BY step"
+    return query(database, sql, key, trial_id)
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return value
