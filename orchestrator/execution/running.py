@@ -6,6 +6,7 @@ from trainer.files import read_json
 
 from ..planning import Plan
 from ..store import PlannedTrial, Store, StoredGrid
+from ..tracking import mirroring
 from .progress import showing_progress
 from .ray_start import local_ray
 from .resources import Capacity, TrialShape
@@ -33,7 +34,8 @@ def run_grid(plan: Plan, ranks: int, cpus_per_rank: int | None, console: Console
         files.failure.unlink(missing_ok=True)
     try:
         if remaining:
-            _run_here(store, remaining, capacity, shape, console)
+            with mirroring(store.root):
+                _run_here(store, remaining, capacity, shape, console)
     finally:
         store.rebuild_table()
     return _summarise(store, remaining, console)
