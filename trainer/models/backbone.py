@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .folding import fold_batch_norm
 from .weights import CLIP, Weights
 
 
@@ -74,7 +75,9 @@ def load_backbone(weights: Weights, image_size: int, seed: int) -> Backbone:
 def _original(weights: Weights, image_size: int, seed: int) -> Backbone:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return Backbone(weights, image_size)
+        backbone = Backbone(weights, image_size)
+    fold_batch_norm(backbone, torch.zeros(1, 3, image_size, image_size))
+    return backbone
 
 
 def _create(weights: Weights, image_size: int, *, keep_head: bool) -> Any:
