@@ -3,13 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from difflib import get_close_matches
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
-
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from typing import Any
 
 from trainer.data.catalogue import DATASET_NAMES, Source, locate
 from trainer.errors import InputError, blaming, unknown
@@ -19,29 +17,21 @@ from trainer.models.weights import resolve_model
 from trainer.resolution import default_settings
 from trainer.settings import Settings
 
+from .entries import Entry, Values, entries_of, only, takes_whole_numbers, typed_values
 from .grid import Grid
+from .roles import Origin, roles_of
+from .store import Role
 from .workspace import Workspace
-from .yamlfile import describe
 
 MOST_TRIALS = 100_000
 EACH = "each"
 
-Values = dict[str, Any]
 Condition = dict[str, list[Any]]  # holds when each of its keys has one of the values listed
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One key in a grid, and what was typed for it."""
-
-    key: str
-    values: list[Any]
-    place: str  # for messages
-
-
-@dataclass(frozen=True)
 class Expansion:
-    trials: list[Settings]
+    trials: dict[Settings, list[Role]]
     sources: dict[str, Source]  # by the `dataset` setting
     models: dict[str, str]  # timm ids, by the `backbone` setting
     methods: dict[str, str]  # for `load_method`, by the `method` setting
@@ -57,41 +47,49 @@ class _Expander:
         self.workspace = workspace
         self.search = [Path.cwd(), grid.path.parent]
         file, origin = grid.file, f"{grid.path}: "
-        self.assigned = _entries(grid.assignments, "--set ")
+        self.assigned = entries_of(grid.assignments, "--set ")
         self.in_file = [
-            *_entries(file.settings, f"{origin}settings.", single=True),
-            *_entries(file.grid, f"{origin}grid."),
+            *entries_of(file.settings, f"{origin}settings.", single=True),
+            *entries_of(file.grid, f"{origin}grid."),
         ]
         self.axes = {entry.key: entry for entry in (*self.in_file, *self.assigned)}
         self.axes.setdefault("held_out", Entry("held_out", [EACH], f"{origin}grid.held_out"))
         self.overrides = [
             (
-                _entries(override.when, f"{origin}overrides[{at}].when."),
-                _entries(override.set, f"{origin}overrides[{at}].set.", single=True),
+                entries_of(override.when, f"{origin}overrides[{at}].when."),
+                entries_of(override.set, f"{origin}overrides[{at}].set.", single=True),
             )
             for at, override in enumerate(file.overrides)
         ]
         self.exclusions = [
-            _entries(when, f"{origin}exclude[{at}].") for at, when in enumerate(file.exclude)
+            entries_of(when, f"{origin}exclude[{at}].") for at, when in enumerate(file.exclude)
         ]
-        self.conditions = [when for when, _ in self.overrides] + self.exclusions
-        self.changes = [entry for _, changes in self.overrides for entry in changes]
+        self.searches = [
+            (
+                entries_of(search.when, f"{origin}search[{at}].when."),
+                entries_of(search.outline(), f"{origin}search[{at}].over."),
+            )
+            for at, search in enumerate(file.search)
+        ]
+        self.conditions = [when for when, _ in self.overrides + self.searches] + self.exclusions
+        self.changes = [entry for _, each in self.overrides + self.searches for entry in each]
 
     def expand(self) -> Expansion:
         self._check_keys_required()
         self._check_size()
         self._check_keys_known()
         self._check_conditions()
-        trials = dict.fromkeys(
-            trial
+        unbounded = (
+            origin
             for source in self.sources.values()
             for method in self._names(self.axes["method"])
-            for trial in self._expand_method(source, method)
+            for origin in self._expand_method(source, method)
         )
-        if not trials:
+        origins = list(itertools.islice(unbounded, MOST_TRIALS + 1))
+        if not origins:
             raise InputError(f"{self.grid.path}: exclude: this leaves no trial.")
-        self._check_count(len(trials))
-        return Expansion(list(trials), self.sources, self.models, self.methods)
+        self._check_count(len(origins))
+        return Expansion(roles_of(origins, self.grid), self.sources, self.models, self.methods)
 
     @cached_property
     def sources(self) -> dict[str, Source]:
@@ -103,7 +101,7 @@ class _Expander:
     @cached_property
     def models(self) -> dict[str, str]:
         models = {}
-        for entry in _only("backbone", [self.axes["backbone"], *self.changes]):
+        for entry in only("backbone", [self.axes["backbone"], *self.changes]):
             for name in self._names(entry):
                 with blaming(entry.place):
                     models[name] = resolve_model(name, self.workspace.cache)
@@ -113,7 +111,7 @@ class _Expander:
     def methods(self) -> dict[str, str]:
         """A method that `--set` replaces still counts: the file's settings were written for it."""
         methods = {}
-        for entry in _only("method", self.in_file + self.assigned):
+        for entry in only("method", self.in_file + self.assigned):
             for name in self._names(entry):
                 with blaming(entry.place):
                     methods[name] = locate_method(name, self.search, self.workspace.cache)
@@ -121,7 +119,7 @@ class _Expander:
         return methods
 
     def _names(self, entry: Entry) -> list[str]:
-        return list(dict.fromkeys(_typed(Settings, entry)))
+        return list(dict.fromkeys(typed_values(Settings, entry)))
 
     def _check_keys_required(self) -> None:
         for key in ("dataset", "backbone", "method"):
@@ -161,7 +159,7 @@ class _Expander:
                 raise InputError(f"{entry.place}: {_unknown_setting(entry.key, known)}")
             for each in classes:
                 if entry.key != "held_out" and entry.key in each.__dataclass_fields__:
-                    _typed(each, entry)
+                    typed_values(each, entry)
 
     def _check_conditions(self) -> None:
         """A misspelt name would match nothing, and so change nothing, in silence."""
@@ -173,7 +171,7 @@ class _Expander:
                     self._check_condition(entry, sources)
 
     def _check_condition(self, entry: Entry, sources: list[Source]) -> None:
-        listed = [v for each in _only(entry.key, self.in_file + self.assigned) for v in each.values]
+        listed = [v for each in only(entry.key, self.in_file + self.assigned) for v in each.values]
         for value in entry.values:
             if entry.key == "dataset" and value not in (*listed, *DATASET_NAMES):
                 raise InputError(unknown("data set", value, [*listed, *DATASET_NAMES]))
@@ -184,7 +182,7 @@ class _Expander:
             if entry.key == "held_out" and sources and "dataset" not in self.grid.assignments:
                 _group(value, [domain for source in sources for domain in source.domains])
 
-    def _expand_method(self, source: Source, name: str) -> Iterator[Settings]:
+    def _expand_method(self, source: Source, name: str) -> Iterator[Origin]:
         settings_class = load_method(self.methods[name]).settings_class()
         declared = settings_class.__dataclass_fields__
         defaults = {
@@ -193,7 +191,7 @@ class _Expander:
         }
 
         def values_of(entry: Entry) -> list[Any]:
-            values = _typed(settings_class, entry)
+            values = typed_values(settings_class, entry)
             if not declared[entry.key].metadata.get("may_be_file"):
                 return values
             with blaming(entry.place):
@@ -207,7 +205,7 @@ class _Expander:
             }
 
         def condition(entries: list[Entry]) -> Condition:
-            targets = _only("held_out", entries)
+            targets = only("held_out", entries)
             return typed(entries) | {e.key: [_members(v) for v in e.values] for e in targets}
 
         def with_defaults(chosen: Values) -> Values:
@@ -220,65 +218,47 @@ class _Expander:
                     chosen, held_out = {**chosen, **changes}, targets or held_out
             return chosen, held_out
 
+        def choices(values: Values) -> Iterator[Values]:
+            matching = [each for when, each in searches if _holds(when, values)]
+            self._check_count(math.prod(map(len, matching)))
+            for parts in itertools.product(*matching):
+                yield {key: value for part in parts for key, value in part.items()}
+
+        searches = []
+        for search, (when, entries) in zip(self.grid.file.search, self.searches, strict=True):
+            usable = {e.key: e for e in entries if e.key in declared.keys() - self.grid.assignments}
+            whole = {key for key in usable if takes_whole_numbers(settings_class, key)}
+            self._check_count(search.size)
+            candidates = [
+                {key: values_of(replace(usable[key], values=[each[key]]))[0] for key in each}
+                for each in search.candidates(list(usable), whole)
+            ]
+            searches.append((condition(when), candidates))
         overrides = []
         for when, entries in self.overrides:
             kept = [entry for entry in entries if entry.key not in self.grid.assignments]
             changes = {key: values[0] for key, values in typed(kept).items() if values}
-            overrides.append((condition(when), changes, next(_only("held_out", kept), None)))
+            overrides.append((condition(when), changes, next(only("held_out", kept), None)))
         exclusions = [condition(when) for when in self.exclusions]
         axes = {key: values for key, values in typed(self.axes.values()).items() if values}
         axes |= {"dataset": [source.name], "method": [name]}
+        rule = self.grid.file.selection.rule
+        # The other rules pick a step by accuracies on held-out domains.
+        curves = {"target_curves": True} if rule != "source" and "target_curves" in declared else {}
 
         for combination in itertools.product(*axes.values()):
             chosen = dict(zip(axes, combination, strict=True))
             # Overrides may choose the targets, and may also depend on the target.
             for group in _target_groups(overridden(chosen)[1], source):
-                values = with_defaults(overridden({**chosen, "held_out": group})[0])
-                if not any(_holds(when, values) for when in exclusions):
-                    with blaming(self.grid.path):
-                        yield _construct(settings_class, values)
-
-
-def _entries(mapping: Values, prefix: str, *, single: bool = False) -> list[Entry]:
-    entries = []
-    for key, value in mapping.items():
-        if value == []:
-            raise InputError(f"{prefix}{key}: the list is empty.")
-        if single and key != "held_out" and isinstance(value, list) and len(value) > 1:
-            raise InputError(f"{prefix}{key}: takes one value. Lists belong under `grid`.")
-        entries.append(Entry(key, value if isinstance(value, list) else [value], prefix + key))
-    return entries
-
-
-def _only(key: str, entries: Iterable[Entry]) -> Iterator[Entry]:
-    return (entry for entry in entries if entry.key == key)
-
-
-def _typed(settings_class: Any, entry: Entry) -> list[Any]:
-    adapter, expected = _adapter(settings_class, entry.key)
-    try:
-        return [adapter.validate_python(_whole(value, expected)) for value in entry.values]
-    except ValidationError as error:
-        raise InputError(f"{entry.place}: {describe(error.errors()[0], expected)}") from error
-
-
-def _whole(value: Any, expected: Any) -> Any:
-    """`steps: 5e3` is a whole number too."""
-    if expected in (int, int | None) and isinstance(value, str) and "e" in value.lower():
-        try:
-            return float(value)
-        except ValueError:
-            return value
-    return value
-
-
-@cache
-def _adapter(settings_class: type[Settings], key: str) -> tuple[TypeAdapter[Any], Any]:
-    expected = get_type_hints(settings_class)[key]
-    bounds = settings_class.__dataclass_fields__[key].metadata.get("bounds", {})
-    config = ConfigDict(allow_inf_nan=False)
-    bounded: Any = Annotated[expected, Field(**bounds)]
-    return TypeAdapter(bounded, config=config), expected
+                edited = overridden({**chosen, "held_out": group})[0]
+                for choice in choices(with_defaults(edited)):
+                    values = with_defaults(edited | choice | curves)
+                    if not any(_holds(when, values) for when in exclusions):
+                        is_edited = bool(choice) or edited != {**chosen, "held_out": group}
+                        with blaming(self.grid.path):
+                            settings = _construct(settings_class, values)
+                            origin = Origin(settings, chosen, choice, is_edited)
+                            yield from origin.with_validators(rule, source.domains)
 
 
 def _construct(settings_class: type[Settings], values: Values) -> Settings:

@@ -10,7 +10,11 @@ from pydantic import Field
 from trainer.errors import InputError
 from trainer.files import hash_value
 
+from .layout import ErrorBar, Layout
+from .search import Search, Selection
 from .yamlfile import Section, parse_yaml, read_model
+
+REPORT_KEYS = ("tables", "labels", "error_bar")
 
 
 class Override(Section):
@@ -24,6 +28,11 @@ class GridFile(Section):
     settings: dict[str, Any] = Field(default_factory=dict)
     overrides: list[Override] = Field(default_factory=list)
     exclude: list[dict[str, Any]] = Field(default_factory=list)
+    search: list[Search] = Field(default_factory=list)
+    selection: Selection = Field(default_factory=Selection)
+    tables: list[Layout] = Field(default_factory=list, max_length=100)
+    labels: dict[str, dict[str, str]] = Field(default_factory=dict)
+    error_bar: ErrorBar = "sd"
 
 
 @dataclass(frozen=True)
@@ -39,19 +48,20 @@ class Grid:
     @property
     def digest(self) -> str:
         """Changes with any edit of the file that could change its trials."""
+        # Without defaults, so that a key added by a later release changes no stored digest.
         return hash_value(
-            self.file.model_dump(include={"grid", "settings", "overrides", "exclude"})
+            self.file.model_dump(exclude={"name", *REPORT_KEYS}, exclude_defaults=True)
         )
 
 
 def load_grid(path: Path, assignments: Sequence[str] = ()) -> Grid:
-    return Grid(path, read_model(path, GridFile), dict(map(_parse_assignment, assignments)))
+    return Grid(path, read_model(path, GridFile), dict(map(parse_assignment, assignments)))
 
 
-def _parse_assignment(text: str) -> tuple[str, Any]:
+def parse_assignment(text: str, option: str = "--set") -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
-        raise InputError(f"--set {text}: expected KEY=VALUE, such as steps=100 or seed=[0,1].")
+        raise InputError(f"{option} {text}: expected KEY=VALUE, such as steps=100 or seed=[0,1].")
     # Anything else is plain text, so that a prompt or a path needs no quotes of its own.
     is_yaml = value.startswith("[") or value in ("", "null")
-    return key, parse_yaml(value, f"--set {key}") if is_yaml else value
+    return key, parse_yaml(value, f"{option} {key}") if is_yaml else value

@@ -1,25 +1,38 @@
 """Which trials a grid or a results folder stands for, without torch or the data where possible."""
 
+from dataclasses import replace
+
 from trainer.files import hash_value
 
 from .grid import Grid
-from .store import PlannedTrial, Store
+from .privacy import without_paths
+from .store import PlannedTrial, Store, StoredGrid
 from .workspace import Workspace
 
 
-def trials_of(grid: Grid, workspace: Workspace, store: Store) -> list[PlannedTrial]:
-    """The trials of the grid's last run, `--set` included, unless the file was edited since."""
+def resolve_grid(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
+    """The grid as it last ran, `--set` included, unless the file was edited since."""
     stored = store.grid(grid.name)
-    if stored and stored.digest == grid.digest and grid.assignments in ({}, stored.assignments):
-        return stored.trials
+    asked = grid.assignments
+    if (
+        stored
+        and stored.digest == grid.digest
+        and (not asked or stored.assignments in (asked, without_paths(asked)))
+    ):
+        return stored
     from .planning import Plan
 
-    # Without the data or weights there is no id to compute, but an earlier run may have done so.
-    earlier = {hash_value(trial.settings): trial for each in store.grids() for trial in each.trials}
-    return [
-        trial if trial.id else earlier.get(hash_value(trial.settings), trial)
-        for trial in Plan(grid, workspace, fetch=False).trials
-    ]
+    trials = Plan(grid, workspace, fetch=False).trials
+    if not all(trial.id for trial in trials):
+        # Without the data or weights there is no id to compute, but an earlier run may have.
+        known = sorted(all_trials(store), key=lambda trial: store.state(trial.id) == "finished")
+        ids = {hash_value(trial.settings): trial.id for trial in known}
+        trials = [replace(t, id=t.id or ids.get(hash_value(t.settings))) for t in trials]
+    return StoredGrid(grid.name, grid.digest, asked, trials)
+
+
+def trials_of(grid: Grid, workspace: Workspace, store: Store) -> list[PlannedTrial]:
+    return resolve_grid(grid, workspace, store).trials
 
 
 def all_trials(store: Store) -> list[PlannedTrial]:

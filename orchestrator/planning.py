@@ -37,12 +37,12 @@ class Plan:
         self.specs: dict[str, TrialSpec] = {}
         self.trials: list[PlannedTrial] = []
         with blaming(grid.path):
-            for settings in self.expansion.trials:
+            for settings, roles in self.expansion.trials.items():
                 spec = self._resolve(settings)
                 if spec is None:
-                    self.trials.append(PlannedTrial(None, vars(settings)))
+                    self.trials.append(PlannedTrial(None, vars(settings), roles))
                 elif spec.id not in self.specs:  # two names can stand for the same thing
-                    self.trials.append(PlannedTrial(spec.id, spec.settings))
+                    self.trials.append(PlannedTrial(spec.id, spec.settings, roles))
                     self.specs[spec.id], self._settings[spec.id] = spec, settings
 
     def prepare(

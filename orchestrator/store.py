@@ -1,9 +1,9 @@
 """The results folder: the only record of what is done. No torch or Ray here."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 from urllib.parse import quote
 
 from trainer.errors import InputError
@@ -18,10 +18,23 @@ FORMAT_VERSION = 1
 State = Literal["pending", "running", "finished", "failed"]
 
 
+class Role(TypedDict, total=False):
+    """What a trial is to its grid, which tells a report what it may be pooled with."""
+
+    family: str  # the same for all data sets, targets and seeds of one point of the grid
+    varied: list[str]  # settings that the grid searches, or overrides by target or seed
+    pool: str  # stands for the values that `varied` take
+    choice: dict[str, Any]  # this candidate of a search
+    scope: str  # how widely one candidate is chosen
+    domains: list[str]  # all of the data set's, if there are leave-one-domain-out runs
+    validator: bool  # this is such a run, and is not reported itself
+
+
 @dataclass(frozen=True)
 class PlannedTrial:
     id: str | None  # None while its data or weights are absent
     settings: dict[str, Any]
+    roles: list[Role] = field(default_factory=list)
 
     @property
     def label(self) -> str:

@@ -1,0 +1,70 @@
+"""What was typed for one key of a grid, and its values as the setting's type."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from trainer.errors import InputError
+from trainer.settings import Settings
+
+from .yamlfile import describe
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One key in a grid, and what was typed for it."""
+
+    key: str
+    values: list[Any]
+    place: str  # for messages
+
+
+def entries_of(mapping: Values, prefix: str, *, single: bool = False) -> list[Entry]:
+    entries = []
+    for key, value in mapping.items():
+        if value == []:
+            raise InputError(f"{prefix}{key}: the list is empty.")
+        if single and key != "held_out" and isinstance(value, list) and len(value) > 1:
+            raise InputError(f"{prefix}{key}: takes one value. Lists belong under `grid`.")
+        entries.append(Entry(key, value if isinstance(value, list) else [value], prefix + key))
+    return entries
+
+
+def only(key: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    return (entry for entry in entries if entry.key == key)
+
+
+def typed_values(settings_class: Any, entry: Entry) -> list[Any]:
+    adapter, expected = _adapter(settings_class, entry.key)
+    try:
+        return [adapter.validate_python(_whole(value, expected)) for value in entry.values]
+    except ValidationError as error:
+        raise InputError(f"{entry.place}: {describe(error.errors()[0], expected)}") from error
+
+
+def takes_whole_numbers(settings_class: Any, key: str) -> bool:
+    return _adapter(settings_class, key)[1] in (int, int | None)
+
+
+def _whole(value: Any, expected: Any) -> Any:
+    """`steps: 5e3` is a whole number too."""
+    if expected in (int, int | None) and isinstance(value, str) and "e" in value.lower():
+        try:
+            return float(value)
+        except ValueError:
+            return value
+    return value
+
+
+@cache
+def _adapter(settings_class: type[Settings], key: str) -> tuple[TypeAdapter[Any], Any]:
+    expected = get_type_hints(settings_class)[key]
+    bounds = settings_class.__dataclass_fields__[key].metadata.get("bounds", {})
+    config = ConfigDict(allow_inf_nan=False)
+    bounded: Any = Annotated[expected, Field(**bounds)]
+    return TypeAdapter(bounded, config=config), expected

@@ -1,0 +1,1 @@
+"""Tables from the results folder. No torch, Ray or data is needed here."""

@@ -1,0 +1,83 @@
+"""The sentences under a table that say what its figures are."""
+
+from collections.abc import Iterable
+
+from ..layout import ErrorBar
+from ..privacy import without_paths
+from ..search import Rule
+from ..store import PlannedTrial
+from .cells import Cell, Score, Table
+from .names import plain
+from .statistics import ERROR_BARS
+
+MOST_MISSING_NAMED = 3
+
+RULES = {
+    "source": "Selected on source validation.",
+    "leave_one_out": "Selected by leave-one-domain-out validation.",
+    "oracle": "Oracle: the last step, selected on the target domain itself. Not a fair result.",
+}
+SCOPES = {
+    "seed": "for each seed and target",
+    "target": "for each target, on the mean over seeds",
+    "dataset": "once for each data set",
+    "all": "once for all data sets and targets",
+}
+
+
+def describe_figures(table: Table, error_bar: ErrorBar) -> str:
+    pools = {score.pool for score in _scores(table)}
+    shares = {
+        1.0 if each.get("test_split") == "all" else 1 - each["holdout_fraction"]
+        for each in (pool.settings for pool in pools)
+        if isinstance(each.get("holdout_fraction"), float) and not each.get("open_set")
+    }
+    where = "the target"
+    if len(shares) == 1 and not any(pool.settings.get("open_set") for pool in pools):
+        where = f"{100 * shares.pop():g}% of each target's images"
+    if table.layout.metric == ["val_acc"]:
+        where = "source validation images"
+    elif "val_acc" in table.layout.metric:
+        where += " and on source validation images"
+    return (
+        f"Accuracy in percent on {where}: mean ± {ERROR_BARS[error_bar]} over n seeds, "
+        "with targets averaged within each seed."
+    )
+
+
+def describe_selection(table: Table, rule: Rule) -> str:
+    searches = {
+        (score.pick.rivals, score.pool.settings.get("chosen_per") or "seed")
+        for score in _scores(table)
+        if score.pick.rivals > 1
+    }
+    if not searches:
+        return RULES[rule]
+    counts = sorted({count for count, _ in searches})
+    among = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+    scopes = " or ".join(sorted({SCOPES[scope] for _, scope in searches}))
+    return f"{RULES[rule]} Searched settings were chosen among {among} candidates {scopes}."
+
+
+def describe_missing(cells: Iterable[Cell]) -> str:
+    """Empty if every cell that has trials is complete."""
+    unfinished = [cell for cell in cells if cell.scores and not cell.is_complete]
+    if not unfinished:
+        return ""
+    missing = list({id(trial): trial for cell in unfinished for trial in cell.missing}.values())
+    if not missing:
+        return "Some targets or seeds were not run."
+    named = "; ".join(map(shared_label, missing[:MOST_MISSING_NAMED]))
+    more = len(missing) - MOST_MISSING_NAMED
+    return f"Not finished: {named}{f'; and {more:,} more' * (more > 0)}."
+
+
+def shared_label(trial: PlannedTrial) -> str:
+    names = ("dataset", "backbone", "method", "held_out", "seed")
+    label = PlannedTrial(None, without_paths({key: trial.settings[key] for key in names})).label
+    choice = without_paths(trial.roles[0].get("choice", {})) if trial.roles else {}
+    return " ".join([label, *(f"{key}={plain(value)}" for key, value in choice.items())])
+
+
+def _scores(table: Table) -> Iterable[Score]:
+    return (score for row in table.rows for cell in row.cells.values() for score in cell.scores)

@@ -1,0 +1,198 @@
+"""Rank every method and backbone in a results folder, on each data set and overall."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..layout import Layout
+from ..privacy import short_name
+from ..search import Rule
+from ..store import PlannedTrial, Store
+from .cells import Cell, Column, Place, Row, Score, Table, average
+from .names import Names
+from .pivot import check_keys, group, keep, pivot, scores_of
+from .pooling import PROVENANCE, Pool, Results, name_versions, pool_trials
+from .selection import Selector
+from .statistics import error_bar
+
+BY_TARGET = Layout.model_validate({"each": "dataset", "rows": ["method", "backbone"]})
+OVERALL = Layout.model_validate(
+    {"title": "Overall", "rows": ["method", "backbone"], "columns": "dataset"}
+)
+# These follow from the data set, so they need not agree between two data sets.
+OF_THE_DATA = ("dataset", "data_fingerprint", "prompts_key", "exclude_leaks")
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """One row of the leaderboard. Accuracies are fractions, selected on source validation."""
+
+    dataset: str | None  # None for the overall ranking
+    backbone: str
+    method: str
+    variant: str  # what sets it apart from rows with the same three names; mostly empty
+    rank: int | None  # None while incomplete
+    mean: float | None  # None while incomplete
+    std: float | None  # over seeds; None with one seed
+    seeds: int  # that have every target
+    columns: dict[str, float]  # the mean of each complete target, or data set
+    trial_ids: tuple[str, ...]  # the selected trials so far
+
+
+def aggregates(store: Store) -> list[Aggregate]:
+    """The leaderboard's rows, in its order. The first four fields identify a row."""
+    return [_aggregate(table, row) for table in leaderboard(store) for row in table.rows]
+
+
+def leaderboard(
+    store: Store, rule: Rule = "source", where: dict[str, list[Any]] | None = None
+) -> list[Table]:
+    results = store.results()
+    grids = _one_name_each(_trial_lists(store, results), results)
+    pools = [pool for pool in pool_trials(grids, results, where or ()) if _has_results(pool)]
+    selector = Selector(store, rule, (trial for trials in grids for trial in trials))
+    judged = [pool for pool in pools if selector.can_judge(pool)]
+    if not judged:
+        return []
+    check_keys(where or (), pools)
+    scores = keep(scores_of(selector.select(judged), ["test_acc"]), where or {})
+    name_versions(judged)
+    tables = [table for board in _boards(scores) for table in pivot(board, BY_TARGET)]
+    tables += _overall(tables)
+    for table in tables:
+        _rank(table)
+        if left_out := len(pools) - len(judged):
+            table.notes.append(f"{left_out} configurations lack the records that this rule needs.")
+    return tables
+
+
+def headline(table: Table, row: Row) -> Cell:
+    """The figure that a row is ranked by: its average, or its only cell."""
+    return row.cells[table.columns[-1]]
+
+
+def _trial_lists(store: Store, results: Results) -> list[list[PlannedTrial]]:
+    lists = [grid.trials for grid in store.grids()]
+    planned = {trial.id for trials in lists for trial in trials}
+    others = [PlannedTrial(i, each["settings"]) for i, each in results.items() if i not in planned]
+    return [*lists, sorted(others, key=lambda trial: trial.settings["held_out"])]
+
+
+def _one_name_each(lists: list[list[PlannedTrial]], results: Results) -> list[list[PlannedTrial]]:
+    """A data set's name and its path stand for one thing, as do a preset and its timm id."""
+    for key, identity in (("dataset", "data_fingerprint"), ("backbone", "model")):
+        spellings = {(r.get(identity), short_name(r["settings"][key])) for r in results.values()}
+        by_identity = group((each for each in spellings if each[0]), lambda each: each[0])
+        shortest = {
+            meant: min((name for _, name in names), key=lambda name: (len(name), name))
+            for meant, names in by_identity.items()
+            if len(names) > 1
+        }
+        if shortest:
+            lists = [_renamed(trials, key, identity, shortest, results) for trials in lists]
+    return lists
+
+
+def _renamed(
+    trials: list[PlannedTrial], key: str, identity: str, names: dict[str, str], results: Results
+) -> list[PlannedTrial]:
+    new = {
+        trial.settings[key]: name
+        for trial in trials
+        if (name := names.get(results.get(trial.id or "", {}).get(identity, "")))
+    }
+    return [
+        replace(t, settings=t.settings | {key: new.get(t.settings[key], t.settings[key])})
+        for t in trials
+    ]
+
+
+def _has_results(pool: Pool) -> bool:
+    return any(each.result for slot in pool.slots.values() for each in slot)
+
+
+def _boards(scores: list[Score]) -> list[list[Score]]:
+    """Holding out two domains is another task than holding out one, so it has its own table."""
+    boards = group(scores, lambda score: (score.at("dataset"), len(score.target.group)))
+    return [boards[key] for key in sorted(boards)]
+
+
+def _overall(tables: list[Table]) -> list[Table]:
+    """Join rows across data sets: those of one point of a grid, and those with equal settings."""
+    firsts = [each[0] for each in group(tables, lambda table: table.place).values()]
+    chains: dict[Any, dict[Place, tuple[Row, Cell]]] = {}
+    for table in firsts:
+        for row in table.rows:
+            cell = headline(table, row)
+            pool = next(each for c in row.cells.values() for each in c.pools)
+            alike = repr(sorted(p for p in pool.settings.items() if p[0] not in OF_THE_DATA))
+            built = tuple(pool.settings[key] for key in PROVENANCE if key not in OF_THE_DATA)
+            for link in (alike, *((family, built) for family in sorted(pool.families))):
+                chains.setdefault(link, {}).setdefault(table.place, (row, cell))
+    spans = Counter(tuple(chain) for chain in chains.values())
+    datasets = max(spans, key=lambda span: (len(span), spans[span]), default=())
+    if len(datasets) < 2:
+        return []
+    columns = [*map(Column, datasets), Column((), is_average=True)]
+    rows: list[Row] = []
+    seen: dict[int, list[set[int]]] = {}
+    for chain in sorted(chains.values(), key=lambda chain: -len(chain.keys() & datasets)):
+        members = [chain[place][0] for place in datasets if place in chain]
+        ids = set(map(id, members))
+        if not members or any(ids <= other for other in seen.get(id(members[0]), ())):
+            continue
+        for each in ids:
+            seen.setdefault(each, []).append(ids)
+        cells = [chain[place][1] if place in chain else Cell() for place in datasets]
+        variant = _joint_variant(members)
+        by_column = dict(zip(columns, [*cells, average(cells)], strict=True))
+        rows.append(Row((), members[0].place, variant, by_column))
+    table = Table(OVERALL, (), columns, rows)
+    if others := [str(each.place[0][1]) for each in firsts if each.place not in datasets]:
+        table.notes.append(f"Left out, as no row also has them: {', '.join(others)}.")
+    return [table]
+
+
+def _joint_variant(rows: list[Row]) -> Place:
+    return tuple(dict.fromkeys(pair for row in rows for pair in row.variant))
+
+
+def _rank(table: Table) -> None:
+    def order(row: Row) -> tuple[float, str]:
+        cell = headline(table, row)
+        figure = -(cell.mean or 0) if cell.is_complete else 1
+        return figure, repr((row.place, row.variant))
+
+    table.rows.sort(key=order)
+    table.is_ranking = True
+    ranks: dict[float, int] = {}
+    for at, row in enumerate(table.rows, 1):
+        if (cell := headline(table, row)).is_complete:
+            row.rank = ranks.setdefault(round(cell.mean or 0, 12), at)
+
+
+def _aggregate(table: Table, row: Row) -> Aggregate:
+    names, cell, place = Names(), headline(table, row), dict(row.place)
+    scores = [score for each in row.cells.values() for score in each.scores]
+    variant = [names.place(row.variant)]
+    if row.imported:
+        variant.append(f"imported from {row.imported}")
+    if table.place and (count := len(scores[0].target.group)) > 1:
+        variant.append(f"{count} domains held out")
+    chosen = (score.pick.candidate for score in scores)
+    return Aggregate(
+        dataset=dict(table.place).get("dataset"),
+        backbone=place["backbone"],
+        method=place["method"],
+        variant=", ".join(filter(None, variant)),
+        rank=row.rank,
+        mean=cell.mean if cell.is_complete else None,
+        std=error_bar(list(cell.by_seed.values()), "sd") if cell.is_complete else None,
+        seeds=len(cell.by_seed),
+        columns={
+            names.place(column.place): each.mean
+            for column, each in row.cells.items()
+            if each.is_complete and each.mean is not None and not column.is_average
+        },
+        trial_ids=tuple(sorted({each.trial.id for each in chosen if each and each.trial.id})),
+    )

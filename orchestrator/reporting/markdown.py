@@ -1,0 +1,35 @@
+"""Sheets as Markdown, padded so that they also read well in a terminal."""
+
+import re
+
+from .sheets import Sheet, Text
+
+# An underscore inside a word, as in `text_ib`, is no markup.
+MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+STYLES = {"best": "**{}**", "second": "<ins>{}</ins>", "quoted": "*{}*", "": "{}"}
+
+
+def to_markdown(sheets: list[Sheet]) -> str:
+    return "\n".join(map(_sheet, sheets))
+
+
+def escape(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def _sheet(sheet: Sheet) -> str:
+    headings = [*sheet.label_headings, *(", ".join(each) for each in sheet.headings)]
+    rows = [list(map(escape, headings))]
+    for heading, lines in sheet.blocks.items():
+        if heading:
+            rows.append([f"**{escape(heading)}**", *[""] * (len(headings) - 1)])
+        rows += [[*map(escape, line.labels), *map(_text, line.texts)] for line in lines]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    table = "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+    notes = "".join(f"- {escape(note)}\n" for note in sheet.notes)
+    return f"### {escape(sheet.title)}\n\n{table}\n{notes}"
+
+
+def _text(text: Text) -> str:
+    return STYLES[text.style].format(escape(text.figure)) + escape(text.rest)

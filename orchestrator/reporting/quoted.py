@@ -1,0 +1,172 @@
+"""Figures quoted from a paper, from a CSV file, and their places in a table."""
+
+import csv
+import io
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from trainer.errors import InputError, blaming
+from trainer.files import find_path
+
+from ..shipped_files import shipped
+from .cells import Cell, Column, Place, Quote, Row, Table
+from .names import canonical
+
+MOST_BYTES = 1_000_000
+AVERAGE = "average"
+FIGURES = ("accuracy", "error", "note")
+# A printed average and the printed figures under it are each rounded to a tenth of a point.
+ROUNDING = 0.001 + 1e-9
+
+
+@dataclass(frozen=True)
+class Quotes:
+    credit: str
+    lines: list[tuple[dict[str, str], Quote]]  # where each figure belongs
+
+
+def load_quotes(name: str, grid_path: Path) -> Quotes:
+    """`name` is a file here or beside the grid, or one of the shipped `paper/table1` and so on."""
+    path = find_path(name, [Path.cwd(), grid_path.parent])
+    if path is None and name.startswith("paper/"):
+        path = find_path(f"{name.removeprefix('paper/')}.csv", [shipped("results/paper")])
+    if path is None or not path.is_file():
+        raise InputError(f"there is no file {name!r}, here or beside the grid.")
+    with blaming(path):
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError("the file is over the limit of 1 MB.")
+        try:
+            return _parse(path.read_text(encoding="utf-8-sig"), path.name)
+        except UnicodeError as error:
+            raise InputError("this is not UTF-8 text. Save it as UTF-8.") from error
+        except csv.Error as error:
+            raise InputError(f"this is not CSV: {error}.") from error
+
+
+def add_quotes(table: Table, quotes: Quotes) -> None:
+    """Give cells their quoted figures, and add rows for what is only quoted."""
+    layout = table.layout
+    lines = [(where, quote) for where, quote in quotes.lines if _fits(where, table.place)]
+    keys = [*layout.blocks, *layout.rows]
+    for name in layout.keys:
+        if name not in quotes.lines[0][0]:
+            raise InputError(f"the table shows {name}, so the file needs a column of that name.")
+    by_row = defaultdict(list)
+    for where, quote in lines:
+        by_row[tuple(canonical(key, where[key]) for key in keys)].append((where, quote))
+    order = {key: at for at, key in enumerate(by_row)}
+
+    def key_of(row: Row) -> tuple[str, ...]:
+        return tuple(canonical(*pair) for pair in (*row.block, *row.place))
+
+    measured = {key_of(row) for row in table.rows}
+    blocks = list(table.blocks)
+    added = [
+        Row(block, tuple((k, own[0][0][k]) for k in layout.rows), (), {})
+        for key, own in by_row.items()
+        for block in blocks
+        if key not in measured and _fits(own[0][0], block)
+    ]
+    for row in [*table.rows, *added]:
+        own = [] if row.imported else by_row.get(key_of(row), [])
+        for column in table.columns:
+            cell = row.cells.setdefault(column, Cell())
+            like = cell if cell.scores else _any_cell(table, column)
+            cell.quote = _find(own, table, row, column, like)
+        _check_averages(table, row, own)
+    table.rows += [row for row in added if any(cell.quote for cell in row.cells.values())]
+    position = {block: at for at, block in enumerate(blocks)}
+    table.rows.sort(key=lambda row: (position[row.block], order.get(key_of(row), math.inf)))
+    table.credit = quotes.credit
+
+
+def _any_cell(table: Table, column: Column) -> Cell:
+    return next((row.cells[column] for row in table.rows if row.cells[column].scores), Cell())
+
+
+def _find(
+    lines: list[tuple[dict[str, str], Quote]], table: Table, row: Row, column: Column, like: Cell
+) -> Quote | None:
+    """`like` is a measured cell. It has the settings that the file names and the table does not."""
+    last = table.layout.columns[-1]
+    place = dict(column.place) | ({last: AVERAGE} if column.is_average else {})
+    found = []
+    for where, quote in lines:
+        if not _fits(where, tuple(place.items())):
+            continue
+        unshown = [k for k in where if k not in table.layout.keys and where[k]]
+        if all(like.scores and _fits(where, like.scores[0].place([k])) for k in unshown):
+            found.append(quote)
+    if len(found) > 1:
+        names = ", ".join(str(value) for _, value in (*row.block, *row.place, *place.items()))
+        raise InputError(f"{len(found)} lines give a figure for {names}.")
+    return found[0] if found else None
+
+
+def _check_averages(table: Table, row: Row, lines: list[tuple[dict[str, str], Quote]]) -> None:
+    """Flag a printed average that is wrong. Drop one that covers columns which the table lacks."""
+    for column, cell in row.cells.items():
+        if not (column.is_average and cell.quote):
+            continue
+        parts = [row.cells[each].quote for each in table.averaged_by(column)]
+        values = [part.value for part in parts if part]
+        printed = [where for where, _ in lines if _fits(where, column.place)]
+        if not len(parts) == len(values) == len(printed) - 1:
+            cell.quote = None
+        elif abs(fmean(values) - cell.quote.value) > ROUNDING:
+            note = (
+                f"The printed average, {100 * cell.quote.value:.1f}, is wrong: the row's figures "
+                f"average {100 * fmean(values):.1f}. {cell.quote.note}"
+            )
+            cell.quote = replace(cell.quote, note=note.strip())
+
+
+def _fits(where: dict[str, str], place: Place) -> bool:
+    return all(canonical(k, where[k]) == canonical(k, value) for k, value in place)
+
+
+def _parse(text: str, credit: str) -> Quotes:
+    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
+    header: list[str] = []
+    lines = []
+    for fields in reader:
+        fields = [each.strip() for each in fields]
+        if not any(fields):
+            continue
+        if not header and fields[0].startswith("#"):
+            credit = ", ".join(filter(None, fields)).lstrip("# ")
+        elif not header:
+            header = [each.lower() for each in fields]
+            if "accuracy" not in header or len(set(header)) < len(header):
+                raise InputError(
+                    "the first line must name each column once, `accuracy` among them, "
+                    "with commas between them."
+                )
+        else:
+            with blaming(f"line {reader.line_num}"):
+                lines.append(_line(header, fields))
+    if not lines:
+        raise InputError("the file has no figures.")
+    return Quotes(credit, lines)
+
+
+def _line(header: list[str], fields: list[str]) -> tuple[dict[str, str], Quote]:
+    if any(fields[len(header) :]):
+        raise InputError(f"there are {len(fields)} values for {len(header)} columns.")
+    values = dict(zip(header, fields + [""] * len(header), strict=False))
+    error = _percent(values["error"]) if values.get("error") else None
+    quote = Quote(_percent(values["accuracy"]), error, values.get("note", ""))
+    return {key: value for key, value in values.items() if key and key not in FIGURES}, quote
+
+
+def _percent(text: str) -> float:
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 100:
+        raise InputError(f"{text!r} is not a percentage such as 81.7.")
+    return value / 100

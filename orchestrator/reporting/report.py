@@ -1,0 +1,134 @@
+"""Build a grid's tables, or the leaderboard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainer.errors import InputError, blaming
+
+from ..grid import Grid
+from ..layout import DEFAULT_LAYOUT, ErrorBar, Layout
+from ..lookup import resolve_grid
+from ..privacy import without_paths
+from ..search import Rule
+from ..store import Store, StoredGrid
+from ..workspace import Workspace
+from .cells import Score, Table
+from .leaderboard import leaderboard
+from .names import Names, canonical, plain
+from .pivot import check_keys, keep, pivot, scores_of
+from .pooling import name_versions, pool_trials
+from .quoted import add_quotes, load_quotes
+from .selection import Selector
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a command may change of a grid's report. None leaves it to the grid."""
+
+    rule: Rule | None = None
+    error_bar: ErrorBar | None = None
+    where: dict[str, list[Any]] = field(default_factory=dict)
+    with_quotes: bool = True
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    tables: list[Table]
+    rule: Rule
+    error_bar: ErrorBar
+    names: Names
+    store: Store
+
+
+def build_report(grid: Grid | None, workspace: Workspace, options: Options) -> Report:
+    store = Store(workspace.results)
+    if grid is None:
+        rule = options.rule or "source"
+        if not (tables := leaderboard(store, rule, options.where)):
+            narrowed = store.results() and (options.where or rule != "source")
+            suffix = " that these options can use" if narrowed else ""
+            raise InputError(f"{store.root} holds no finished trial{suffix}.")
+        return Report("Leaderboard", tables, rule, options.error_bar or "sd", Names(), store)
+    file, stored = grid.file, resolve_grid(grid, workspace, store)
+    rule = options.rule or file.selection.rule
+    selector = Selector(store, rule, stored.trials)
+    tables = []
+    for at, layout in enumerate(file.tables or [DEFAULT_LAYOUT]):
+        with blaming(f"{grid.path}: tables[{at}]" if file.tables else grid.path):
+            tables += _tables(grid, stored, layout, selector, options)
+    if not tables:
+        raise InputError(f"{grid.path}: no trial is left for any table. Check --only.")
+    if stored.assignments:
+        typed = (f"{k}={plain(v)}" for k, v in without_paths(stored.assignments).items())
+        note = f"The grid was changed with --set: {'; '.join(typed)}."
+        for table in tables:
+            table.notes.append(note)
+    names = Names(file.labels, with_titles=bool(file.tables))
+    return Report(grid.name, tables, rule, options.error_bar or file.error_bar, names, store)
+
+
+def axes_of(grid: Grid, stored: StoredGrid) -> list[str]:
+    """The settings of which the grid lists several values."""
+    listed = grid.file.grid | stored.assignments
+    return [key for key, each in listed.items() if isinstance(each, list) and len(each) > 1]
+
+
+def select_scores(
+    stored: StoredGrid, selector: Selector, shown: Sequence[str], metrics: Sequence[str]
+) -> list[Score]:
+    pools = pool_trials([stored.trials], selector.store.results(), shown)
+    if not all(map(selector.can_judge, pools)):
+        raise InputError(
+            f"these trials lack the records that the rule {selector.rule} needs. "
+            f"Put `selection: {{rule: {selector.rule}}}` in the grid, and run it."
+        )
+    check_keys(shown, pools)
+    return scores_of(selector.select(pools), metrics)
+
+
+def _tables(
+    grid: Grid, stored: StoredGrid, layout: Layout, selector: Selector, options: Options
+) -> list[Table]:
+    shown = [*layout.keys, *layout.where, *options.where]
+    scores = select_scores(stored, selector, shown, layout.metric)
+    if layout.imported:
+        scores += _imported(scores, selector, layout.metric)
+    scores = keep(scores, layout.where)
+    if not scores and not stored.assignments:
+        raise InputError("where: this leaves no trial.")
+    scores = keep(scores, options.where)
+    _check_metrics(scores)
+    name_versions(list({score.pool: None for score in scores}))
+    tables = pivot(scores, layout, axes_of(grid, stored))
+    if layout.quoted and options.with_quotes:
+        with blaming("quoted"):
+            quotes = load_quotes(layout.quoted, grid.path)
+            for table in tables:
+                add_quotes(table, quotes)
+    return tables
+
+
+def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> list[Score]:
+    """Imported trials on the data sets, backbones and targets that the grid has."""
+    store, keys = selector.store, ("dataset", "backbone", "held_out")
+    grids = [grid.trials for grid in store.grids()]
+    selector = Selector(store, selector.rule, (trial for trials in grids for trial in trials))
+    pools = [pool for pool in pool_trials(grids, store.results()) if pool.settings["imported"]]
+    wanted = {score.place(keys) for score in own}
+    spelling = {canonical("dataset", place[0][1]): place[0][1] for place in wanted}
+    for pool in pools:
+        name = pool.settings["dataset"]
+        pool.settings["dataset"] = spelling.get(canonical("dataset", name), name)
+    scores = scores_of(selector.select(filter(selector.can_judge, pools)), metrics)
+    return [score for score in scores if score.place(keys) in wanted]
+
+
+def _check_metrics(scores: list[Score]) -> None:
+    for score in scores:
+        if score.pick.outcome and score.value is None:
+            raise InputError(
+                f"metric: these trials have no {score.metric}. "
+                "It needs `open_set`, and selection on source validation."
+            )

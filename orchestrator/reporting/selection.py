@@ -1,0 +1,170 @@
+"""Choose a candidate and a step for each seed and target, by one of DomainBed's three rules."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from trainer.errors import InputError
+from trainer.record import Row
+
+from ..search import Rule
+from ..store import PlannedTrial, Store
+from .pooling import Candidate, Pool, Slot
+
+Scores = dict[str, dict[str, Any]]  # by target domain, then by metric
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a rule makes of one finished trial."""
+
+    merit: float  # the figure that it selects on
+    step: int
+    scores: Scores
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    """The choice for one seed and target. While anything is `missing`, it may still change."""
+
+    candidate: Candidate | None
+    outcome: Outcome | None
+    rivals: int  # candidates, this one included
+    missing: tuple[PlannedTrial, ...]
+
+
+Picks = dict[Pool, dict[Slot, Pick]]
+
+
+class Selector:
+    def __init__(self, store: Store, rule: Rule, trials: Iterable[PlannedTrial]) -> None:
+        self.store = store
+        self.rule = rule
+        self.validators = {
+            _twin_key(trial.settings, trial.settings["held_out"]): trial
+            for trial in (trials if rule == "leave_one_out" else ())
+            if any(role.get("validator") for role in trial.roles)
+        }
+
+    def select(self, pools: Iterable[Pool]) -> Picks:
+        picks: Picks = {}
+        contests: dict[Any, list[tuple[Pool, Slot]]] = defaultdict(list)
+        for pool in pools:
+            picks[pool] = {}
+            for slot in pool.slots:
+                contests[_contest(pool, slot)].append((pool, slot))
+        for members in contests.values():
+            decided = self._decide([pool.slots[slot] for pool, slot in members])
+            for (pool, slot), pick in zip(members, decided, strict=True):
+                picks[pool][slot] = pick
+        return picks
+
+    def can_judge(self, pool: Pool) -> bool:
+        """Whether the pool's trials recorded what the rule needs."""
+        candidates = [each for slot in pool.slots.values() for each in slot]
+        if self.rule == "leave_one_out" and not all("domains" in c.role for c in candidates):
+            return False
+        curves = (each.trial.settings.get("target_curves", True) for each in candidates)
+        return self.rule == "source" or all(curves)
+
+    def _decide(self, slots: list[list[Candidate]]) -> list[Pick]:
+        """One choice for slots that have the same candidates: the best on average, or the first."""
+        missing = tuple(t for slot in slots for each in slot for t in self._missing(each))
+        outcomes = [[self._outcome(each) for each in slot] for slot in slots]
+        best = 0
+        if len(slots[0]) > 1:
+            merits = [
+                [each.merit for each in rival if each] for rival in zip(*outcomes, strict=True)
+            ]
+            means = [fmean(each) if each else -math.inf for each in merits]
+            best = means.index(max(means))
+        return [
+            Pick(slot[best] if judged[best] else None, judged[best], len(slot), missing)
+            for slot, judged in zip(slots, outcomes, strict=True)
+        ]
+
+    def _missing(self, candidate: Candidate) -> list[PlannedTrial]:
+        missing = [] if candidate.result else [candidate.trial]
+        if self.rule == "leave_one_out":
+            validators = self._validators(candidate).values()
+            missing += [each for each in validators if self.store.state(each.id) != "finished"]
+        return missing
+
+    def _validators(self, candidate: Candidate) -> dict[str, PlannedTrial]:
+        """For each source domain, the run that holds it out too."""
+        settings, validators = candidate.trial.settings, {}
+        for source in candidate.role["domains"]:
+            if source not in settings["held_out"]:
+                held_out = sorted([*settings["held_out"], source])
+                absent = PlannedTrial(None, settings | {"held_out": held_out})
+                validators[source] = self.validators.get(_twin_key(settings, held_out), absent)
+        return validators
+
+    def _outcome(self, candidate: Candidate) -> Outcome | None:
+        if (result := candidate.result) is None:
+            return None
+        if self.rule == "source" or "target_curves" not in candidate.trial.settings:
+            # A method that does not train has one step, so no rule has a choice to make.
+            scores = {
+                each["target_domain"]: {**each, "val_acc": result["val_acc"]}
+                for each in result["targets"]
+            }
+            return Outcome(result["val_acc"], result["selected_step"], scores)
+        curve, targets = self._curve(candidate.trial), candidate.trial.settings["held_out"]
+        if self.rule == "oracle":
+            step = max(curve)
+            if any(f"rest_acc/{each}" not in curve[step] for each in targets):
+                raise InputError(
+                    "the oracle rule selects on the target's share that is set aside, and "
+                    f"{candidate.trial.label} has none. Use `test_split: in`."
+                )
+            merits = {step: fmean(curve[step][f"rest_acc/{each}"] for each in targets)}
+        else:
+            others = {name: self._curve(t) for name, t in self._validators(candidate).items()}
+            merits = {
+                step: fmean(other[step][f"test_acc/{name}"] for name, other in others.items())
+                for step in curve
+                if all(step in other for other in others.values())
+            }
+        if not merits:
+            return None
+        step = max(merits, key=merits.__getitem__)
+        row = curve[step]
+        scores = {
+            each: {"test_acc": row[f"test_acc/{each}"], "val_acc": row["val_acc"]}
+            for each in targets
+        }
+        return Outcome(merits[step], step, scores)
+
+    def _curve(self, trial: PlannedTrial) -> dict[int, Row]:
+        if not trial.id or self.store.state(trial.id) != "finished":
+            return {}
+        return {row["step"]: row for row in read_validations(self.store, trial.id)}
+
+
+def read_validations(store: Store, trial_id: str) -> list[Row]:
+    """The steps of a finished trial at which it was evaluated."""
+    from pyarrow.parquet import ParquetFile
+
+    table = ParquetFile(store.trial(trial_id).metrics).read(use_threads=False)
+    rows = table.filter(table["val_acc"].is_valid()).to_pylist()
+    return [{key: value for key, value in row.items() if value is not None} for row in rows]
+
+
+def _contest(pool: Pool, slot: Slot) -> Any:
+    """Equal for the slots that must all take the same candidate."""
+    candidates = pool.slots[slot]
+    scope = candidates[0].role.get("scope", "seed")
+    if len(candidates) == 1 or scope == "seed":
+        return pool, slot
+    choices = repr([each.role.get("choice") for each in candidates])
+    if scope == "target":
+        return pool, slot[1], choices
+    return pool if scope == "dataset" else candidates[0].role["family"], choices
+
+
+def _twin_key(settings: dict[str, Any], held_out: Iterable[str]) -> str:
+    return repr(sorted((settings | {"held_out": sorted(held_out)}).items()))

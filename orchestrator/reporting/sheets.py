@@ -1,0 +1,211 @@
+"""A table as text, with its marks and notes: what every format prints."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .captions import describe_figures, describe_missing, describe_selection
+from .cells import Cell, Column, Row, Table, Target
+from .names import Names, plain
+from .pooling import OVERRIDDEN, SEARCHED
+from .report import Report
+from .statistics import error_bar, margin
+
+EMPTY = "–"
+INCOMPLETE, QUOTED, UNLIKE, IMPORTED, DIFFERENT = "*", "†", "‡", "§", "≠"
+# Figures in one column are comparable only if they agree on these.
+PROTOCOL = ("steps", "image_size", "holdout_fraction", "test_split", "open_set")
+
+Style = Literal["best", "second", "quoted", ""]
+
+
+@dataclass(frozen=True)
+class Text:
+    figure: str = ""  # the part that is styled
+    rest: str = ""
+    style: Style = ""
+    cell: Cell | None = None  # what the text opens onto
+
+
+@dataclass(frozen=True)
+class Line:
+    labels: list[str]
+    texts: list[Text]
+
+
+@dataclass
+class Sheet:
+    title: str
+    label_headings: list[str]
+    headings: list[list[str]]  # for each column, from the top down
+    blocks: dict[str, list[Line]] = field(default_factory=dict)  # by heading, which may be empty
+    notes: list[str] = field(default_factory=list)
+
+
+def percent(value: float) -> str:
+    return f"{100 * value:.1f}"
+
+
+def signed(difference: float) -> str:
+    return f"{round(100 * difference, 1) + 0.0:+.1f}"
+
+
+def title_of(table: Table, report: Report) -> str:
+    parts = [table.layout.title or report.title, report.names.place(table.place)]
+    if table.is_ranking and table.place and (count := _held_out_together(table)) > 1:
+        parts[-1] += f", {count} domains held out"
+    return ": ".join(filter(None, parts)) + (" (oracle)" if report.rule == "oracle" else "")
+
+
+def headings_of(table: Table, names: Names) -> dict[Column, list[str]]:
+    places = {pair for column in table.columns for pair in column.place}
+    domains = Counter(value.domain for _, value in places if isinstance(value, Target))
+
+    def heading(key: str, value: Any) -> str:
+        if isinstance(value, Target) and domains[value.domain] > 1:
+            return f"{names.pair(key, value)} (of {'+'.join(value.group)})"
+        return names.pair(key, value)
+
+    return {
+        column: [*(heading(*pair) for pair in column.place), *["Average"] * column.is_average]
+        for column in table.columns
+    }
+
+
+def labels_of(row: Row, report: Report) -> list[str]:
+    labels = [report.names.value(*pair) for pair in row.place]
+    is_oracle = report.rule == "oracle" and any(cell.scores for cell in row.cells.values())
+    if remarks := ", ".join(filter(None, [report.names.place(row.variant), "oracle" * is_oracle])):
+        labels[-1] += f" ({remarks})"
+    if row.imported:
+        labels[0] += f" {IMPORTED}"
+    return labels
+
+
+def make_sheet(table: Table, report: Report) -> Sheet:
+    return _Writer(table, report).write()
+
+
+class _Writer:
+    def __init__(self, table: Table, report: Report) -> None:
+        self.table = table
+        self.report = report
+        self.cells = [cell for row in table.rows for cell in row.cells.values()]
+        self.differences = sum(1 for cell in self.cells if cell.quote and cell.is_complete)
+        self.unlike: dict[str, None] = {}
+        self.footnotes: dict[str, str] = {}
+        self.is_styled = False
+
+    def write(self) -> Sheet:
+        table, names = self.table, self.report.names
+        label_headings = ["#"] * table.is_ranking + [names.heading(k) for k in table.layout.rows]
+        headings = list(headings_of(table, names).values())
+        sheet = Sheet(title_of(table, self.report), label_headings, headings)
+        for block, rows in table.blocks.items():
+            sheet.blocks.setdefault(names.place(block), []).extend(self._lines(rows))
+        sheet.notes = self._notes()
+        return sheet
+
+    def _lines(self, rows: list[Row]) -> list[Line]:
+        columns = {c: self._column([row.cells[c] for row in rows]) for c in self.table.columns}
+        lines = []
+        for at, row in enumerate(rows):
+            rank = [str(row.rank or EMPTY)] * self.table.is_ranking
+            labels, cells = labels_of(row, self.report), [row.cells[c] for c in columns]
+            if any(cell.scores for cell in cells):
+                lines.append(Line(rank + labels, [texts[at] for texts in columns.values()]))
+            if any(cell.quote for cell in cells):
+                labels = [self.report.names.value(*pair) for pair in row.place]
+                labels[-1] += ", quoted"
+                lines.append(Line(rank + labels, [self._quoted(cell) for cell in cells]))
+        return lines
+
+    def _column(self, cells: list[Cell]) -> list[Text]:
+        ranked = [percent(c.mean) for c in cells if c.is_complete and c.mean is not None]
+        styles: dict[str, Style] = {}
+        if self.table.layout.rank and len(ranked) > 1:
+            best = sorted(set(ranked), key=float, reverse=True)
+            styles = dict(zip(best, ("best", "second"), strict=False))
+            self.is_styled = True
+        remarks = _unlike(cells)
+        self.unlike |= dict.fromkeys(each for found in remarks for each in found)
+        return [
+            self._measured(cell, styles, UNLIKE if found else "")
+            for cell, found in zip(cells, remarks, strict=True)
+        ]
+
+    def _measured(self, cell: Cell, styles: dict[str, Style], mark: str) -> Text:
+        if cell.mean is None:
+            is_begun = any(score.value is not None for score in cell.scores)
+            return Text(EMPTY, INCOMPLETE * is_begun, cell=cell if cell.scores else None)
+        figure, count = percent(cell.mean), len(cell.by_seed)
+        error = error_bar(list(cell.by_seed.values()), self.report.error_bar)
+        bar = "" if error is None else f" ± {percent(error)}"
+        if not cell.is_complete:
+            seeds = f" (n={count} of {cell.seeds_planned})"
+            return Text(figure, f"{bar}{seeds}{INCOMPLETE}{mark}", cell=cell)
+        seeds = f" (n={count})" if count else " (n varies)"
+        return Text(figure, bar + seeds + mark, styles.get(figure, ""), cell)
+
+    def _quoted(self, cell: Cell) -> Text:
+        if not (quote := cell.quote):
+            return Text()
+        rest = ("" if quote.error is None else f" ± {percent(quote.error)}") + QUOTED
+        if quote.note:
+            rest += self.footnotes.setdefault(quote.note, f"[{len(self.footnotes) + 1}]")
+        if cell.is_complete and cell.mean is not None:
+            noise = margin(list(cell.by_seed.values()), self.differences)
+            # The quoted figure is noisy too. It is taken to have as many seeds, and their spread.
+            differs = noise is not None and abs(cell.mean - quote.value) > math.sqrt(2) * noise
+            rest += f" (Δ {signed(cell.mean - quote.value)}{f' {DIFFERENT}' * differs})"
+        return Text(percent(quote.value), rest, "quoted")
+
+    def _notes(self) -> list[str]:
+        table, report = self.table, self.report
+        notes = [describe_figures(table, report.error_bar), describe_selection(table, report.rule)]
+        if self.is_styled:
+            notes.append("The highest mean is bold and the next underlined, even within noise.")
+        if missing := describe_missing(self.cells):
+            notes.append(f"{INCOMPLETE} Incomplete, so not averaged or ranked. {missing}")
+        if any(cell.quote for cell in self.cells):
+            notes.append(f"{QUOTED} Quoted, not measured: {table.credit.rstrip('.')}.")
+        if self.differences:
+            notes.append(
+                f"Δ is measured minus quoted. {DIFFERENT} marks a gap beyond the seeds' noise "
+                f"(95%, corrected for {self.differences} comparisons)."
+            )
+        notes += [f"{mark} {note}" for note, mark in self.footnotes.items()]
+        if self.unlike:
+            notes.append(f"{UNLIKE} Not comparable with its column: {'; '.join(self.unlike)}.")
+        if sources := sorted({row.imported for row in table.rows if row.imported}):
+            notes.append(f"{IMPORTED} Imported from {', '.join(sources)}, not run by Anchorbench.")
+        return notes + table.notes
+
+
+def _unlike(cells: list[Cell]) -> list[list[str]]:
+    """For each cell of a column, how its protocol differs from the commonest on its data sets."""
+    protocols = [
+        [
+            ((pool.settings["dataset"], key), value)
+            for pool in (cell.pools if cell.mean is not None else ())
+            for key in PROTOCOL
+            if (value := pool.settings.get(key)) not in (None, SEARCHED, OVERRIDDEN)
+        ]
+        for cell in cells
+    ]
+    usual: dict[tuple[str, str], Any] = {}
+    for (about, value), _ in Counter(each for own in protocols for each in own).most_common():
+        usual.setdefault(about, value)
+    return [
+        [
+            f"{about[1]} is {plain(value)}, not {plain(usual[about])}"
+            for about, value in own
+            if value != usual[about]
+        ]
+        for own in protocols
+    ]
+
+
+def _held_out_together(table: Table) -> int:
+    return len(table.columns[0].place[0][1].group)

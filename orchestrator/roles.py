@@ -1,0 +1,85 @@
+"""Record what each trial is to its grid, so that a report needs no method's defaults."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from trainer.errors import InputError
+from trainer.files import hash_value
+from trainer.settings import Settings
+
+from .grid import Grid
+from .search import Rule
+from .store import Role
+
+REPEATS = ("seed", "held_out")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A trial, and how the grid arrived at it."""
+
+    settings: Settings
+    chosen: dict[str, Any]  # by the axes and `settings`
+    choice: dict[str, Any]  # by searches
+    is_edited: bool  # by an override or a search
+    domains: Sequence[str] = ()
+    is_validator: bool = False
+
+    def with_validators(self, rule: Rule, domains: Sequence[str]) -> Iterator[Self]:
+        """This trial and, for leave-one-domain-out, one more for each source that is left out."""
+        if rule != "leave_one_out":
+            yield self
+            return
+        targets = self.settings.held_out
+        sources = [domain for domain in domains if domain not in targets]
+        if len(sources) < 2:
+            raise InputError("selection.rule: leave_one_out needs at least two source domains.")
+        yield replace(self, domains=domains)
+        for source in sources:
+            held_out = tuple(each for each in domains if each in (*targets, source))
+            settings = replace(self.settings, held_out=held_out)
+            yield replace(self, settings=settings, is_validator=True)
+
+
+def roles_of(origins: list[Origin], grid: Grid) -> dict[Settings, list[Role]]:
+    """Each distinct trial, in order. A trial that two points of the grid share has two roles."""
+    roles: dict[Settings, list[Role]] = {origin.settings: [] for origin in origins}
+    points: dict[str, dict[str, list[Origin]]] = defaultdict(lambda: defaultdict(list))
+    for origin in origins:
+        if origin.is_validator:
+            _add(roles[origin.settings], {"validator": True})
+        else:
+            point = {k: v for k, v in origin.chosen.items() if k not in ("dataset", *REPEATS)}
+            points[repr(sorted(point.items()))][origin.settings.dataset].append(origin)
+    digest = grid.digest
+    for name, by_dataset in points.items():
+        # Untouched, the same point means the same thing in any grid.
+        is_edited = any(each.is_edited for members in by_dataset.values() for each in members)
+        family = hash_value([name, [digest, grid.assignments] if is_edited else None])
+        for members in by_dataset.values():
+            shared = Role(family=family) | _variation(members)
+            for origin in members:
+                role = shared.copy()
+                if origin.choice:
+                    role |= Role(choice=origin.choice, scope=grid.file.selection.per)
+                if origin.domains:
+                    role["domains"] = list(origin.domains)
+                _add(roles[origin.settings], role)
+    return roles
+
+
+def _variation(members: list[Origin]) -> Role:
+    rows = [vars(each.settings) for each in members]
+    keys = (key for key in rows[0] if key not in REPEATS)
+    varied = [key for key in keys if any(row[key] != rows[0][key] for row in rows)]
+    if not varied:
+        return {}
+    taken = {repr([row["held_out"], *(row[key] for key in varied)]) for row in rows}
+    return {"varied": varied, "pool": hash_value(sorted(taken))}
+
+
+def _add(roles: list[Role], role: Role) -> None:
+    if role not in roles:
+        roles.append(role)

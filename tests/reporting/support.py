@@ -1,0 +1,67 @@
+"""Results folders with chosen accuracies: real grids and expansion, and no training."""
+
+import yaml
+
+from orchestrator.expansion import expand
+from orchestrator.grid import load_grid
+from orchestrator.store import PlannedTrial, Store, StoredGrid
+from orchestrator.workspace import Workspace
+from trainer.files import hash_value, write_json
+from trainer.record import write_parquet
+
+PACS = ("art_painting", "cartoon", "photo", "sketch")
+
+
+def write_grid(command, name="study", *, grid=None, **sections):
+    axes = {"dataset": "pacs", "backbone": "resnet50", "method": "erm", "seed": [0, 1, 2]}
+    path = command.folder / f"{name}.yaml"
+    path.write_text(yaml.safe_dump({"grid": axes | (grid or {}), **sections}, sort_keys=False))
+    return path
+
+
+def fill(command, path, outcome, *assignments, version="v1", results=None):
+    """Store a grid as `run` would.
+
+    `outcome(settings)` is a test accuracy, a dict that may also hold `val_acc` and `curve`, or None
+    for a trial that is not finished.
+    """
+    grid = load_grid(path, assignments)
+    workspace = Workspace.at(results or command.results, command.folder / "data", command.cache)
+    store, trials = Store(workspace.results), []
+    store.create()
+    for settings, roles in expand(grid, workspace).trials.items():
+        trial = PlannedTrial(hash_value([vars(settings), version]), vars(settings), roles)
+        trials.append(trial)
+        if (given := outcome(settings)) is not None:
+            _finish(store, trial, given if isinstance(given, dict) else {"acc": given}, version)
+    store.save_grid(StoredGrid(grid.name, grid.digest, grid.assignments, trials))
+    return store
+
+
+def _finish(store, trial, given, version):
+    files, val_acc = store.trial(trial.id), given.get("val_acc", 0.9)
+    write_parquet(files.metrics, given.get("curve", [{"step": 1, "loss": 1.0, "val_acc": val_acc}]))
+    result = {
+        "trial_id": trial.id,
+        "settings": trial.settings,
+        "targets": [
+            {"target_domain": each, "test_acc": given["acc"], "n_test": 100}
+            for each in trial.settings["held_out"]
+        ],
+        "selected_step": 1,
+        "val_acc": val_acc,
+        "data_fingerprint": hash_value([trial.settings["dataset"], version]),
+        "versions": {},
+    }
+    write_json(files.result, result | given.get("result", {}), durable=False)
+
+
+def by_seed(*accuracies):
+    return lambda settings: accuracies[settings.seed]
+
+
+def markdown_rows(text):
+    """Each table row's cells, by its first cell."""
+    lines = [line[2:-2] for line in text.splitlines() if line.startswith("| ")]
+    rows = [[cell.strip() for cell in line.split(" | ")] for line in lines]
+    return {row[0]: row[1:] for row in rows}
