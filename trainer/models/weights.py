@@ -14,10 +14,18 @@ PRESETS = {
     "resnet50": "resnet50.tv_in1k",
     "vit_b16": "vit_base_patch16_224.augreg_in1k",
     "clip_vit_b16": "vit_base_patch16_clip_quickgelu_224.openai",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+    "regnety_in12k": "regnety_160.sw_in12k",
+    "regnety_ig3b": "regnety_160.swag_lc_in1k",
+    "deit_b16": "deit_base_patch16_224.fb_in1k",
+    "swin_b": "swin_base_patch4_window7_224.ms_in22k",
+    "dinov2_b14": "vit_base_patch14_dinov2.lvd142m",
 }
 
 # The image tower whose embeddings lie in the space of the `clip` anchors.
 CLIP = PRESETS["clip_vit_b16"]
+# Under the last name timm builds GELU, although the weights were trained with QuickGELU.
+CLIP_NAMES = ("clip_vit_b16", CLIP, "vit_base_patch16_clip_224.openai")
 
 # timm's repositories hold one of these.
 WEIGHT_FILES = (
@@ -26,6 +34,7 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "open_clip_pytorch_model.bin",
 )
+NOT_FOUND = 404
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Weights:
 
 def resolve_model(name: str, cache: Path) -> str:
     """The tagged timm id of a preset or a timm name."""
+    if name in CLIP_NAMES:
+        return CLIP
     if name in PRESETS:
         return PRESETS[name]
     known = _timm_names(cache)
@@ -66,7 +77,7 @@ def find_weights(model: str, cache: Path, *, download: bool) -> Weights | None:
 
 def find_hub_file(repository: str, names: tuple[str, ...], *, download: bool) -> Path | None:
     """The first of `names` in the user's Hugging Face cache, or failing that on the hub."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     for name in names:
         if isinstance(cached := try_to_load_from_cache(repository, name), str):
@@ -76,9 +87,11 @@ def find_hub_file(repository: str, names: tuple[str, ...], *, download: bool) ->
     for name in names:
         try:
             return Path(hf_hub_download(repository, name))
-        except errors.RemoteEntryNotFoundError:
-            continue
         except OSError as error:
+            # By status, since a mirror's 404 lacks the header that gives it an error of its own.
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if any(getattr(each, "status_code", None) == NOT_FOUND for each in responses):
+                continue
             raise InputError(
                 f"the weights of {repository} are not cached, and downloading them failed: "
                 f"{error.__cause__ or error}\nRun `orchestrate prefetch` where there is a network."
