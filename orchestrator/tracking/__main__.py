@@ -23,7 +23,7 @@ def main(results: Path) -> bool:
         pause = SHORTEST_PAUSE if outcome is Outcome.BEHIND else SECONDS_BETWEEN_PASSES
         if _asked_to_finish(pause) and outcome is Outcome.FAILED and mirror.failed_slowly:
             return False
-    mirror.watcher.look(everywhere=True)
+    mirror.watcher.look_at_unfinished()
     # Whoever has the lease mirrors these trials too, or has died and will lose it.
     give_up = time.monotonic() + LEASE_SECONDS + SECONDS_BETWEEN_PASSES
     while (outcome := mirror.try_pass(last=True)) not in (Outcome.CAUGHT_UP, Outcome.FAILED):

@@ -40,7 +40,7 @@ def prepare(database: Path, *, check_every_page: bool = False) -> None:
 def _has_tables(database: Path, check_every_page: bool) -> bool:
     with closing(sqlite3.connect(database, timeout=LOCK_WAIT_SECONDS)) as connection:
         # MLflow itself would wait 20 s for a lock.
-        connection.execute("BEGIN EXCLUSIVE")
+        connection.execute("BEGIN IMMEDIATE")
         connection.rollback()
         if check_every_page and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             error = sqlite3.DatabaseError()

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ LEASE_SECONDS = 10
 FORCED_ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_CONFIGURE_LOGGING": "false",
     "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -39,11 +42,15 @@ def sqlite_uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
+def without_passwords(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
 @dataclass(frozen=True)
 class Destination:
     results: Path
     uri: str
-    experiment: str
+    experiment: str  # how the experiments' names begin
     database: Path | None  # set when the store is the folder's own
 
     @classmethod
@@ -61,13 +68,21 @@ class Destination:
         return self.uri.startswith(("http://", "https://"))
 
     @property
+    def address(self) -> str:
+        return without_passwords(self.uri)
+
+    @property
+    def artifacts(self) -> str:
+        """MLflow would otherwise choose the working directory."""
+        return (self.folder / "artifacts").as_uri()
+
+    @property
     def folder(self) -> Path:
         return self.results / "tracking"
 
     @property
     def ledger(self) -> Path:
-        """What has been sent, so that a pass with nothing to send need not ask MLflow."""
-        name = "mlflow" if self.database else hash_value([self.uri, self.experiment])
+        name = "mlflow" if self.database else hash_value([self.address, self.experiment])
         return self.folder / f"{name}.json"
 
     def lease(self, on_loss: Callable[[], None] = lambda: None) -> SoftFileLease:

@@ -1,83 +1,108 @@
 """Write runs to an MLflow experiment. Each write can be repeated, or cut off, without harm."""
 
 import getpass
+import json
+import posixpath
+from collections.abc import Iterator
 from math import isclose
+from pathlib import Path
 
-from mlflow import MlflowClient
-from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag, ViewType
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from .content import Content
+from trainer.files import hash_value
+from trainer.spec import DISTRIBUTION
+
+from .analyses import Analyses
+from .content import LONGEST_NAME, Content, Point, View
 from .destination import Destination
 
-# Without it, MLflow guesses that an experiment holds a language model's traces.
-KIND = {"mlflow.experimentKind": "custom_model_development"}
+
+class RefusedError(Exception):
+    """MLflow works, but will not take this run."""
 
 
 class Experiment:
-    """Finds the experiment or makes it. A run is known by the value of its tag `key_tag`."""
+    """Finds a view's experiment, or makes it."""
 
-    def __init__(self, destination: Destination, name: str, key_tag: str) -> None:
+    def __init__(self, destination: Destination, view: View) -> None:
+        self.uri = destination.uri
         self.client = client = MlflowClient(destination.uri)
-        self.key_tag = key_tag
+        self.key_tag = view.key_tag
+        name = f"{destination.experiment} {view.name}"
+        artifacts = None if destination.is_server else destination.artifacts
         found = client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == LifecycleStage.DELETED:
+            client.restore_experiment(found.experiment_id)  # only then can it give up its name
+            found = self._set_aside(found.experiment_id, name)
+        # After a move or a copy of the results folder, its files would go to the old place.
+        holds_files = isinstance(view, Analyses) and destination.database
+        if found and holds_files and found.artifact_location != artifacts:
+            found = self._set_aside(found.experiment_id, name)
         if not found:
-            artifacts = (
-                None if destination.is_server else (destination.folder / "artifacts").as_uri()
-            )
-            found = client.get_experiment(client.create_experiment(name, artifacts, KIND))
-        elif found.lifecycle_stage == LifecycleStage.DELETED:  # it keeps its name taken
-            client.restore_experiment(found.experiment_id)
+            found = client.get_experiment(client.create_experiment(name, artifacts, _tags(view)))
         self.id: str = found.experiment_id
-        self.tags: dict[str, str] = found.tags
+        # Several results folders may share an experiment on a server.
+        owner = "" if destination.database else f".{hash_value(str(destination.results))}"
+        self.seal_tag = f"{DISTRIBUTION}.seal{owner}"
+        self.seal: str | None = found.tags.get(self.seal_tag)
 
-    def set_tag(self, key: str, value: str) -> None:
-        self.client.set_experiment_tag(self.id, key, value)
+    @property
+    def page(self) -> str:
+        """Without `workflowType`, a browser's first visit shows traces and no runs."""
+        query = f"workflowType=machine_learning&viewStateShareKey={DISTRIBUTION}"
+        return f"#/experiments/{self.id}/runs?{query}"
+
+    def set_seal(self, seal: str) -> None:
+        if seal != self.seal:
+            self.client.set_experiment_tag(self.id, self.seal_tag, seal)
 
     def write(self, key: str, content: Content) -> None:
         """Send what the run lacks. MLflow itself says what that is."""
-        run = self._find(key)
-        if run and self._contradicts(run, content):
-            self.retire(run)
-            run = None
-        if not run:
-            tags = {self.key_tag: key, "mlflow.user": getpass.getuser()}
-            run = self.client.create_run(self.id, content.started, tags, content.name)
-        run_id, held = run.info.run_id, run.data
-        last_steps = {metric.key: metric.step for metric in held.to_proto().metrics}
-        # With one fixed time, MLflow drops a point that a request which timed out did deliver.
-        metrics = [
-            Metric(point.key, point.value, run.info.start_time, point.step)
-            for point in content.points
-            if point.step > last_steps.get(point.key, -1)
-        ]
-        params = [Param(*each) for each in content.params.items() if each[0] not in held.params]
-        new_tags = [RunTag(*each) for each in content.tags.items() if each not in held.tags.items()]
-        if metrics or params or new_tags:
-            self.client.log_batch(run_id, metrics, params, new_tags)
-        if "error" in held.tags and "error" not in content.tags:
-            self.client.delete_tag(run_id, "error")
-        if run.info.status != content.status:
-            if content.ended is None:
-                self.client.update_run(run_id, content.status)
-            else:
-                ended = max(content.ended, run.info.start_time)
-                self.client.set_terminated(run_id, content.status, ended)
+        try:
+            run = self._run_for(key, content)
+            self._write_data(run, content)
+            if content.files is not None:
+                self._write_files(run, content.files)
+            self._write_status(run, content)
+        except MlflowException as error:
+            if error.error_code == "INVALID_PARAMETER_VALUE":
+                raise RefusedError(error.message) from error
+            raise
 
-    def retire(self, run: Run) -> None:
-        """Move a run to MLflow's deleted runs, for good."""
+    def remove(self, key: str) -> None:
+        if run := self._find(key):
+            self._retire(run)
+
+    def _set_aside(self, experiment_id: str, name: str) -> None:
+        self.client.rename_experiment(experiment_id, f"{name} (replaced {experiment_id})")
+        self.client.delete_experiment(experiment_id)
+
+    def _retire(self, run: Run) -> None:
+        """Move a run to MLflow's deleted runs."""
         self.client.delete_run(run.info.run_id)
 
     def _find(self, key: str) -> Run | None:
         query = f"tags.{self.key_tag} = '{key}'"
-        runs = self.client.search_runs(
-            [self.id], query, ViewType.ACTIVE_ONLY, order_by=["start_time"]
-        )
+        runs = self.client.search_runs([self.id], query, order_by=["start_time"])
         for twin in runs[1:]:  # made by a request that timed out, and arrived after all
-            self.retire(twin)
+            self._retire(twin)
         return runs[0] if runs else None
+
+    def _run_for(self, key: str, content: Content) -> Run:
+        if run := self._find(key):
+            if not self._contradicts(run, content):
+                return run
+            self._retire(run)
+        tags = {self.key_tag: key, "mlflow.user": getpass.getuser()}
+        return self.client.create_run(self.id, content.started, tags, content.name[:LONGEST_NAME])
 
     def _contradicts(self, run: Run, content: Content) -> bool:
         """MLflow cannot take a point back, so such a run has to be replaced."""
+        if content.figures is not None:
+            return not run.data.metrics.keys() <= content.figures.keys()
         if finished_at := run.data.tags.get("finished_at"):  # the trial was deleted, and run again
             return bool(finished_at != content.tags.get("finished_at"))
         if "finished_at" not in content.tags or "loss" not in run.data.metrics:
@@ -88,3 +113,53 @@ class Experiment:
             not isclose(sent.value, final.get(sent.step, sent.value))
             for sent in self.client.get_metric_history(run.info.run_id, "loss")
         )
+
+    def _write_data(self, run: Run, content: Content) -> None:
+        held = run.data
+        last_steps = {metric.key: metric.step for metric in held.to_proto().metrics}
+        new_figures = [
+            Point(key, last_steps.get(key, -1) + 1, value)
+            for key, value in (content.figures or {}).items()
+            if value != held.metrics.get(key)
+        ]
+        # With one fixed time, MLflow drops a point that a request which timed out did deliver.
+        metrics = [
+            Metric(point.key, point.value, run.info.start_time, point.step)
+            for point in content.points + new_figures
+            if point.step > last_steps.get(point.key, -1)
+        ]
+        params = [Param(*each) for each in content.params.items() if each[0] not in held.params]
+        tags = [RunTag(*each) for each in content.tags.items() if each not in held.tags.items()]
+        if metrics or params or tags:
+            self.client.log_batch(run.info.run_id, metrics, params, tags)
+        if "error" in held.tags and "error" not in content.tags:
+            self.client.delete_tag(run.info.run_id, "error")
+
+    def _write_files(self, run: Run, files: dict[str, Path]) -> None:
+        artifacts = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.uri)
+        for stale in set(_artifact_paths(artifacts)) - files.keys():
+            artifacts.delete_artifacts(stale)
+        for name, path in files.items():
+            artifacts.log_artifact(str(path), posixpath.dirname(name) or None)
+
+    def _write_status(self, run: Run, content: Content) -> None:
+        if run.info.status == content.status:
+            return
+        if content.ended is None:
+            self.client.update_run(run.info.run_id, content.status)
+        else:
+            ended = max(content.ended, run.info.start_time)
+            self.client.set_terminated(run.info.run_id, content.status, ended)
+
+
+def _tags(view: View) -> dict[str, str]:
+    return {
+        # Without it, MLflow guesses that an experiment holds a language model's traces.
+        "mlflow.experimentKind": "custom_model_development",
+        f"mlflow.sharedViewState.{DISTRIBUTION}": json.dumps({"selectedColumns": view.columns}),
+    }
+
+
+def _artifact_paths(artifacts: ArtifactRepository, folder: str | None = None) -> Iterator[str]:
+    for entry in artifacts.list_artifacts(folder):
+        yield from _artifact_paths(artifacts, entry.path) if entry.is_dir else [entry.path]

@@ -2,27 +2,28 @@
 
 import logging
 import time
+from dataclasses import replace
 from enum import Enum, auto
 from math import inf
 from typing import TYPE_CHECKING
 
 from filelock import SoftFileLease, Timeout
 
-from trainer.files import hash_value, read_json, write_json
-
 from ..store import Store
-from .content import trial_content
-from .destination import Destination, configure_mlflow, still_holds
-from .watcher import RUNNING, Watcher
+from .analyses import Analyses
+from .content import RUNNING, View
+from .destination import Destination, configure_mlflow, still_holds, without_passwords
+from .ledger import Ledger, Sent, read_ledger, write_ledger
+from .trials import Trials
+from .watcher import Watcher
 
 if TYPE_CHECKING:
     from .experiment import Experiment
 
-SECONDS_BETWEEN_PASSES = 3
+SECONDS_BETWEEN_PASSES = 2
 # A long backlog is sent in slices, so that running trials stay current.
 BACKLOG_SECONDS = 2
 SLOW_FAILURE_SECONDS = 5
-LEDGER_TAG = "anchorbench.ledger"
 
 log = logging.getLogger(__name__)
 
@@ -38,100 +39,123 @@ class Mirror:
     def __init__(self, destination: Destination, lease: SoftFileLease | None = None) -> None:
         self.destination = destination
         self.lease = lease or destination.lease()
-        self.store = Store(destination.results)
-        self.watcher = Watcher(self.store)
+        self.watcher = Watcher(Store(destination.results))
+        self.trials = Trials(self.watcher)
+        self.views: list[View] = [self.trials, Analyses(destination.results)]
         self.problem = ""  # why the last pass failed
         self.failed_slowly = False
-        self.unreadable: set[str] = set()
+        self.left_out: set[str] = set()
 
-    def try_pass(self, *, last: bool = False) -> Outcome:
-        """Never raises. MLflow is imported, and the lease taken, only if there is work.
+    def try_pass(self, *, last: bool = False, always: bool = False) -> Outcome:
+        """Never raises. Unless `always`, leaves MLflow and the lease alone if nothing has changed.
 
         The `last` passes of a run leave other runs' trials to them, or there would be no end.
         """
         started = time.monotonic()
         try:
-            self.watcher.look()
-            if not self._due(self._read_ledger(), with_running=not last):
+            versions = {view: view.look() for view in self.views}
+            is_live = not last and RUNNING in self.watcher.marks.values()
+            if not (always or is_live or self._has_changed(versions)):
                 return Outcome.CAUGHT_UP
             with self.lease.acquire(blocking=False):
-                outcome = self._send()
+                self._prepare()
+                ledger = read_ledger(self.destination)
+                done = [self._send(view, version, ledger) for view, version in versions.items()]
         except Timeout:
             return Outcome.IN_USE
         except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
+            problem = without_passwords(f"{type(error).__name__}: {error}")
             if not self.problem:
                 log.warning("Could not update MLflow, and will try again. %s", problem)
             self.problem = problem
             self.failed_slowly = time.monotonic() - started > SLOW_FAILURE_SECONDS
             return Outcome.FAILED
         self.problem = ""
-        return outcome
+        return Outcome.CAUGHT_UP if all(done) else Outcome.BEHIND
 
-    def open(self) -> "Experiment":
-        """The trials' experiment, in a store that is fit for use. Needs the lease."""
+    def open(self, view: View) -> "Experiment":
+        """A view's experiment, in a store that is fit for use. Needs the lease."""
+        self._prepare()
+        return self._experiment(view)
+
+    def _has_changed(self, versions: dict[View, str]) -> bool:
+        ledger = read_ledger(self.destination)
+        if not ledger:
+            return any(view.marks() for view in versions)
+        return any(ledger[view.name].version != version for view, version in versions.items())
+
+    def _prepare(self) -> None:
         configure_mlflow()
         from .database import prepare
-        from .experiment import Experiment
 
         self._check_lease()
         if self.destination.database:
             prepare(self.destination.database, check_every_page="malformed" in self.problem)
-        return Experiment(self.destination, self.destination.experiment, "trial_id")
 
-    def _send(self) -> Outcome:
-        experiment = self.open()
-        on_disk = self._read_ledger()
-        # The store may have been emptied, or replaced by an older copy.
-        is_valid = experiment.tags.get(LEDGER_TAG) == hash_value(on_disk)
-        sent = dict(on_disk) if is_valid else {}
-        due = self._due(sent, with_running=True)
-        stop = inf
-        while due and time.monotonic() < stop:
-            trial_id = due.pop()
-            mark = self.watcher.marks[trial_id]
-            if mark != RUNNING:
-                stop = min(stop, time.monotonic() + BACKLOG_SECONDS)
-            if self._send_trial(experiment, trial_id):
-                sent[trial_id] = mark
-        if sent != on_disk or not is_valid:
-            self._check_lease()
-            experiment.set_tag(LEDGER_TAG, hash_value(sent))
-            write_json(self.destination.ledger, sent)
-        return Outcome.BEHIND if due else Outcome.CAUGHT_UP
+    def _experiment(self, view: View) -> "Experiment":
+        from .experiment import Experiment
 
-    def _send_trial(self, experiment: "Experiment", trial_id: str) -> bool:
-        """Whether the trial is dealt with until it changes."""
-        try:
-            content = trial_content(self.store, trial_id)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            if trial_id not in self.unreadable:
-                self.unreadable.add(trial_id)
-                log.warning("Trial %s cannot be read, and is left out: %r", trial_id, error)
-            return not isinstance(error, OSError)
         self._check_lease()
-        experiment.write(trial_id, content)
+        return Experiment(self.destination, view)
+
+    def _send(self, view: View, version: str, ledger: Ledger) -> bool:
+        """Whether nothing is left for a further pass."""
+        sent = ledger[view.name]
+        before = replace(sent, marks=dict(sent.marks))
+        marks = view.marks()
+        due: list[str] = []
+        if marks or sent.marks:
+            experiment = self._experiment(view)
+            if experiment.seal != sent.seal:
+                sent.doubt()
+            due = _due(marks, sent)
+            stop = inf
+            while due and time.monotonic() < stop:
+                key = due.pop()
+                if marks.get(key) != RUNNING:
+                    stop = min(stop, time.monotonic() + BACKLOG_SECONDS)
+                self._check_lease()
+                if key not in marks:
+                    experiment.remove(key)
+                    del sent.marks[key]
+                elif self._send_run(view, key, experiment):
+                    sent.marks[key] = marks[key]
+            self._check_lease()
+            experiment.set_seal(sent.seal)
+        sent.version = version if sent.marks == marks else ""
+        if sent != before:
+            write_ledger(self.destination, ledger)
+        return not due
+
+    def _send_run(self, view: View, key: str, experiment: "Experiment") -> bool:
+        """Whether the run is dealt with until it changes. A bad one must not hold up the rest."""
+        from .experiment import RefusedError
+
+        try:
+            content = view.content(key)
+        except Exception as error:
+            self._leave_out(key, f"cannot be read: {error!r}")
+            return not isinstance(error, OSError)
+        try:
+            experiment.write(key, content)
+        except RefusedError as error:
+            self._leave_out(key, f"is refused by MLflow: {error}")
         return True
 
-    def _due(self, sent: dict[str, str], *, with_running: bool) -> list[str]:
-        """The most urgent come last: running trials, and before them those that just stopped."""
-        marks = self.watcher.marks
-        due = [
-            trial_id
-            for trial_id, mark in marks.items()
-            if (with_running if mark == RUNNING else mark and mark != sent.get(trial_id))
-        ]
-        return sorted(due, key=lambda each: (marks[each] == RUNNING, sent.get(each) == RUNNING))
-
-    def _read_ledger(self) -> dict[str, str]:
-        database = self.destination.database
-        try:
-            if database and not database.stat().st_size:
-                return {}
-            return read_json(self.destination.ledger) or {}
-        except (FileNotFoundError, ValueError):
-            return {}
+    def _leave_out(self, key: str, reason: str) -> None:
+        if key not in self.left_out:
+            self.left_out.add(key)
+            log.warning("Left out %s, which %s", key, without_passwords(reason))
 
     def _check_lease(self) -> None:
         if not still_holds(self.lease):
             raise Timeout(self.lease.lock_file)
+
+
+def _due(marks: dict[str, str], sent: Sent) -> list[str]:
+    """The most urgent come last: running trials, and before them those that just stopped."""
+    changed = [key for key, mark in marks.items() if mark == RUNNING or mark != sent.marks.get(key)]
+    return sorted(
+        [*(sent.marks.keys() - marks.keys()), *changed],
+        key=lambda key: (marks.get(key) == RUNNING, sent.marks.get(key) == RUNNING),
+    )

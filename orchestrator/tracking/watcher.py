@@ -3,14 +3,17 @@
 import os
 import time
 from collections import deque
+from contextlib import suppress
+from itertools import islice
 
 from ..store import Store
+from .content import RUNNING
 
 NOT_STARTED = ""
-RUNNING = "running"
 FINISHED = "finished"
 
-SWEEP_SECONDS = 0.2
+NEXT_IN_LINE = 128
+SWEEP_SECONDS = 0.1
 
 
 class Watcher:
@@ -20,35 +23,57 @@ class Watcher:
         self.store = store
         self.marks: dict[str, str] = {}
         self.unswept: deque[str] = deque()
+        self.grids: list[list[str]] = []
+        self.grids_changed = 0
 
-    def look(self, *, everywhere: bool = False) -> None:
-        """Look at new and running trials, and at as many waiting ones as there is time for."""
+    def look(self) -> None:
+        """Look at new and running trials, those next in line, and a share of the rest."""
         known = self.marks
-        self.marks = {
-            trial_id: self._mark(trial_id)
-            if known.get(trial_id, RUNNING) == RUNNING
-            else known[trial_id]
-            for trial_id in self.store.trial_ids()
-        }
-        if everywhere or not self.unswept:
-            self.unswept = deque(
-                trial_id for trial_id, mark in known.items() if not mark.startswith(FINISHED)
-            )
+        self.marks = {each: known.get(each, NOT_STARTED) for each in self.store.trial_ids()}
+        urgent = {each for each in self.marks if known.get(each, RUNNING) == RUNNING}
+        for trial_id in urgent | self._next_in_line():
+            self._look_at(trial_id)
+        self.unswept = self.unswept or deque(known)
         stop = time.monotonic() + SWEEP_SECONDS
-        while self.unswept and (everywhere or time.monotonic() < stop):
-            if (trial_id := self.unswept.popleft()) in self.marks:
+        while self.unswept and time.monotonic() < stop:
+            self._look_at(self.unswept.popleft())
+
+    def look_at_unfinished(self) -> None:
+        for trial_id in filter(self._is_unfinished, self.marks):
+            self._look_at(trial_id)
+
+    def _next_in_line(self) -> set[str]:
+        """Trials start in their grid's order."""
+        with suppress(OSError, ValueError):
+            changed = (self.store.root / "grids").stat().st_mtime_ns
+            if changed != self.grids_changed:
+                self.grids = [[t.id for t in grid.trials if t.id] for grid in self.store.grids()]
+                self.grids_changed = changed
+        return {
+            trial_id
+            for grid in self.grids
+            for trial_id in islice(filter(self._is_waiting, grid), NEXT_IN_LINE)
+        }
+
+    def _is_unfinished(self, trial_id: str) -> bool:
+        return not self.marks.get(trial_id, FINISHED).startswith(FINISHED)
+
+    def _is_waiting(self, trial_id: str) -> bool:
+        return self._is_unfinished(trial_id) and self.marks[trial_id] != RUNNING
+
+    def _look_at(self, trial_id: str) -> None:
+        if trial_id in self.marks:
+            with suppress(OSError):  # it is changing, or the disk is away: keep the last mark
                 self.marks[trial_id] = self._mark(trial_id)
 
     def _mark(self, trial_id: str) -> str:
-        try:
-            # Unlike asking for a file by name, a listing makes NFS drop what it has cached.
-            names = os.listdir(f"{self.store.root}/trials/{trial_id}")  # noqa: PTH208
-            if len(names) < 2 and "result.json" not in names:
-                return NOT_STARTED
-            files, state = self.store.trial(trial_id), self.store.state(trial_id)
-            if state == RUNNING:
-                return RUNNING
-            latest = {FINISHED: files.result, "failed": files.failure}.get(state, files.progress)
-            return f"{state} {latest.stat().st_mtime_ns}"
-        except OSError:
+        files = self.store.trial(trial_id)
+        # Unlike asking for a file by name, a listing makes NFS drop what it has cached.
+        names = os.listdir(files.folder)  # noqa: PTH208
+        state = self.store.state(trial_id)
+        if state == RUNNING:
+            return RUNNING
+        if state == "pending" and files.progress.name not in names:
             return NOT_STARTED
+        latest = {FINISHED: files.result, "failed": files.failure}.get(state, files.progress)
+        return f"{state} {latest.stat().st_mtime_ns}"

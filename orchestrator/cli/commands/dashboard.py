@@ -1,0 +1,43 @@
+"""`orchestrate dashboard`."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from ..options import Results, console
+
+app = Typer()
+
+
+@app.command()
+def dashboard(
+    port: Annotated[
+        int | None,
+        Option(min=0, max=65535, help="The port.", show_default="5050, or any that is free"),
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page, if this machine has a screen.")] = True,
+    sync: Annotated[bool, Option("--sync", help="Only bring MLflow up to date, and exit.")] = False,
+    results: Results = None,
+) -> None:
+    """Show the results folder in MLflow's UI, live."""
+    from ...store import Store
+    from ...tracking import dashboard
+    from ...tracking.destination import Destination
+    from ...workspace import Workspace
+
+    destination = Destination.of(Store(Workspace.at(results).results).root)
+    try:
+        if sync:
+            dashboard.sync(destination, console.print)
+        else:
+            dashboard.serve(destination, port, browser and _has_screen(), console.print)
+    except dashboard.TrackingError as error:
+        console.print(f"Error: {error}")
+        raise Exit(1) from error
+
+
+def _has_screen() -> bool:
+    has_display = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    return bool(has_display) and "SSH_CONNECTION" not in os.environ

@@ -1,0 +1,183 @@
+"""Serve MLflow's UI on the results folder, and be its one mirror meanwhile."""
+
+import getpass
+import html
+import os
+import signal
+import socket
+import tempfile
+import threading
+import warnings
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import SoftFileLease, Timeout
+
+from trainer.errors import InputError
+
+from .destination import (
+    LEASE_SECONDS,
+    Destination,
+    configure_mlflow,
+    still_holds,
+    without_passwords,
+)
+from .ledger import read_ledger, write_ledger
+from .mirror import SECONDS_BETWEEN_PASSES, Mirror, Outcome
+
+USUAL_PORT = 5050  # macOS has a use for MLflow's own 5000
+# Longer than a run's pass, even one that has to make the store or waits for a lock.
+LEASE_WAIT_SECONDS = 3 * LEASE_SECONDS
+
+TAKEN_OVER = "another process has taken over the store, or `tracking/` was deleted."
+
+Say = Callable[[str], None]
+
+
+class TrackingError(Exception):
+    """MLflow's store cannot be used. The message is complete."""
+
+
+def sync(destination: Destination, say: Say) -> None:
+    """Check every trial against the store, and send what it lacks."""
+    with _only_mirror(destination, say) as mirror:
+        ledger = read_ledger(destination)
+        for sent in ledger.values():
+            sent.doubt()
+        write_ledger(destination, ledger)
+        while (outcome := mirror.try_pass(always=True)) is Outcome.BEHIND:
+            pass
+        if outcome is not Outcome.CAUGHT_UP:
+            raise TrackingError(f"Could not update MLflow: {mirror.problem or TAKEN_OVER}")
+        say(f"MLflow holds {len(mirror.trials.marks().keys() - mirror.left_out)} trials.")
+
+
+def serve(destination: Destination, port: int | None, browser: bool, say: Say) -> None:
+    """Runs until it is interrupted. The link goes to standard output."""
+    with _listen(port) as listener, _only_mirror(destination, say) as mirror:
+        if not mirror.watcher.store.trial_ids():
+            say(f"{destination.results} holds no trials yet.")
+        try:
+            page = mirror.open(mirror.trials).page
+        except Exception as error:
+            reason = without_passwords(str(error))
+            raise TrackingError(f"Could not open MLflow's store: {reason}") from error
+        if destination.is_server:
+            listener.close()
+            link, wait = f"{destination.address}/{page}", threading.Event().wait
+            say("Mirroring to this server until Ctrl-C.")
+        else:
+            root, wait = _local_server(mirror, listener, say)
+            link = root + page
+        with (
+            _mirroring_meanwhile(mirror),
+            _opened_in_browser(link, destination) if browser else nullcontext(),
+            suppress(KeyboardInterrupt),
+        ):
+            print(link, flush=True)
+            wait()
+        if not still_holds(mirror.lease):
+            raise TrackingError(f"The dashboard stopped: {TAKEN_OVER}")
+
+
+def _local_server(
+    mirror: Mirror, listener: socket.socket, say: Say
+) -> tuple[str, Callable[..., Any]]:
+    """The UI's address, and the function that serves it."""
+    import uvicorn
+    from mlflow.server import constants
+
+    destination, port = mirror.destination, listener.getsockname()[1]
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = destination.uri
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = destination.artifacts
+    with warnings.catch_warnings(action="ignore"):  # MLflow's, about its own dependencies
+        from .gate import Gate
+
+    gate = Gate(lambda: still_holds(mirror.lease))
+    say(
+        f"The dashboard of {destination.results} is at this link. Whoever has it can get in.\n"
+        "From another machine, first run there:\n"
+        f"  ssh -N -L {port}:127.0.0.1:{port} {getpass.getuser()}@{socket.gethostname()}"
+    )
+    # MLflow's start-up hooks are all for features that run jobs and containers.
+    config = uvicorn.Config(
+        gate, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=3
+    )
+    return f"http://127.0.0.1:{port}/{gate.secret}/", lambda: uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _mirroring_meanwhile(mirror: Mirror) -> Iterator[None]:
+    stopping = threading.Event()
+
+    def keep_mirroring() -> None:
+        while not stopping.is_set() and still_holds(mirror.lease):
+            behind = mirror.try_pass(always=True) is Outcome.BEHIND
+            stopping.wait(0.1 if behind else SECONDS_BETWEEN_PASSES)
+
+    keeper = threading.Thread(target=keep_mirroring, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+
+
+@contextmanager
+def _only_mirror(destination: Destination, say: Say) -> Iterator[Mirror]:
+    """Hold the lease throughout. Runs take it for a pass at a time, so they stand by."""
+    configure_mlflow()
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:  # else it is `nohup`'s
+            signal.signal(stop, signal.default_int_handler)
+    lease = destination.lease(on_loss=lambda: os.kill(os.getpid(), signal.SIGTERM))
+    try:
+        with suppress(Timeout):
+            lease.acquire(timeout=SECONDS_BETWEEN_PASSES)
+        if not lease.is_locked:
+            say(f"Waiting for {_holder(lease)}, which is using MLflow's store.")
+            lease.acquire(timeout=LEASE_WAIT_SECONDS)
+    except Timeout:
+        raise TrackingError(
+            f"MLflow's store is still in use by {_holder(lease)}. "
+            "If that is another dashboard, use it or stop it."
+        ) from None
+    except OSError as error:
+        raise InputError(f"The dashboard must write in {destination.results}: {error}") from error
+    try:
+        yield Mirror(destination, lease)
+    finally:
+        lease.release()
+
+
+def _holder(lease: SoftFileLease) -> str:
+    owner = lease.owner
+    # filelock puts the process namespace after the name.
+    return f"process {owner.pid} on {owner.hostname.partition('?')[0]}" if owner else "a process"
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listen(0)
+        raise InputError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another --port."
+        ) from error
+
+
+@contextmanager
+def _opened_in_browser(link: str, destination: Destination) -> Iterator[None]:
+    """Through a private file, since every user can read a browser's command line."""
+    with tempfile.NamedTemporaryFile("w", suffix=".html", dir=destination.folder) as page:
+        page.write(f'<meta http-equiv="refresh" content="0; url={html.escape(link)}">')
+        page.flush()
+        threading.Thread(
+            target=webbrowser.open, args=[Path(page.name).as_uri()], daemon=True
+        ).start()
+        yield

@@ -1,0 +1,54 @@
+"""MLflow's UI under a secret path, since a login node's loopback is open to all its users.
+
+A cookie would not do: browsers send it to every port, and so to any user's server on that node.
+"""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+import mlflow.server
+from mlflow.server.asgi import app
+from starlette.datastructures import MutableHeaders
+from starlette.responses import HTMLResponse, PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+HEADERS = {
+    # Whatever MLflow's pages ask for, the browser fetches nothing from another site.
+    "content-security-policy": "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:",
+    "referrer-policy": "same-origin",
+}
+
+# An open page asks for new points every 30 s, and MLflow has no setting for that.
+REFRESH_SOONER = """<script>
+for (const name of ["setTimeout", "setInterval"]) {
+  const start = window[name];
+  window[name] = (task, wait, ...rest) =>
+    start(task, wait === 30000 && !/abort/.test(task) ? 5000 : wait, ...rest);
+}
+</script>"""
+
+
+class Gate:
+    def __init__(self, is_open: Callable[[], bool]) -> None:
+        self.secret = secrets.token_urlsafe(24)
+        self.is_open = is_open
+        index = Path(str(mlflow.server.app.static_folder), "index.html").read_text()
+        self.index = index.replace("</head>", f"{REFRESH_SOONER}</head>")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        offered, slash, path = scope["path"][1:].partition("/")
+        answer: ASGIApp = app
+        if not (slash and secrets.compare_digest(offered.encode(), self.secret.encode())):
+            answer = PlainTextResponse("Open the link that `orchestrate dashboard` printed.", 403)
+        elif not self.is_open():
+            answer = PlainTextResponse("Another process has taken over MLflow's store.", 503)
+        elif not path:
+            answer = HTMLResponse(self.index)
+        inner = {"path": f"/{path}", "raw_path": scope["raw_path"][1 + len(self.secret) :]}
+        await answer({**scope, **inner}, receive, send_with_headers)

@@ -1,0 +1,96 @@
+"""A run for each trial that has started."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from statistics import fmean
+from typing import Any
+
+from trainer.files import hash_value, read_json
+from trainer.record import Row
+from trainer.settings import flat_settings
+
+from ..store import PlannedTrial
+from .content import Content, Point, as_texts, valid_name
+from .watcher import Watcher
+
+POINTS_PER_CURVE = 200
+
+# A pending trial that has a run was interrupted.
+STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "pending": "KILLED"}
+RESULT_TAGS = ("hardware", "precision_used", "ranks", "resumed_from_step", "data_fingerprint")
+
+
+class Trials:
+    name = "trials"
+    key_tag = "trial_id"
+    columns: tuple[str, ...] = (
+        *(f"metrics.`{key}`" for key in ("loss", "val_acc", "selected_val_acc", "test_acc")),
+        *(f"params.`{key}`" for key in ("method", "held_out", "seed")),
+    )
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+
+    def look(self) -> str:
+        self.watcher.look()
+        return hash_value(self.marks())
+
+    def marks(self) -> dict[str, str]:
+        return {trial_id: mark for trial_id, mark in self.watcher.marks.items() if mark}
+
+    def content(self, key: str) -> Content:
+        store = self.watcher.store
+        files, state = store.trial(key), store.state(key)
+        result = read_json(files.result) if state == "finished" else None
+        settings = (result or read_json(files.spec))["settings"]
+        content = Content(
+            name=PlannedTrial(key, _short_names(settings)).label,
+            status=STATUS[state],
+            params=as_texts(flat_settings(settings)),
+            points=list(curve_points(files.read_metrics(), settings.get("steps") or 0)),
+        )
+        if result:
+            _add_result(content, result)
+        elif state == "running":
+            content.ended = None
+        elif state == "failed":
+            content.tags = as_texts({"error": read_json(files.failure)["error"]})
+        return content
+
+
+def curve_points(rows: list[Row], steps: int) -> Iterator[Point]:
+    """Evenly spaced steps, every validation, and the newest step, so that a curve is never late."""
+    stride = max(1, -(-steps // POINTS_PER_CURVE))
+    for row in rows:
+        step = row["step"]
+        if step % stride == 0 or "val_acc" in row or row is rows[0] or row is rows[-1]:
+            for key, value in row.items():
+                if key != "step":
+                    yield Point(valid_name(key), step, value)
+
+
+def _short_names(settings: dict[str, Any]) -> dict[str, Any]:
+    """In a narrow column, a path would hide the rest of the run's name."""
+    return settings | {key: settings[key].rpartition("/")[2] for key in ("dataset", "method")}
+
+
+def _add_result(content: Content, result: dict[str, Any]) -> None:
+    # An imported trial may lack any of these.
+    if finished_at := result.get("finished_at"):
+        content.ended = round(datetime.fromisoformat(finished_at).timestamp() * 1000)
+        content.started = content.ended - round(1000 * (result.get("seconds") or 0))
+    content.tags = as_texts({key: result[key] for key in RESULT_TAGS if key in result})
+    content.tags["finished_at"] = finished_at or "unknown"
+    targets = {each["target_domain"]: each["test_acc"] for each in result["targets"]}
+    # MLflow's tables show a curve's last value, so the selected model's figures have own names.
+    figures = {
+        "test_acc": fmean(targets.values()),
+        "selected_val_acc": result.get("val_acc"),
+        "selected_step": result.get("selected_step"),
+    }
+    if len(targets) > 1:
+        figures |= {f"selected_test_acc/{domain}": each for domain, each in targets.items()}
+    step = result.get("selected_step") or 0
+    content.points += [
+        Point(valid_name(key), step, value) for key, value in figures.items() if value is not None
+    ]
