@@ -1,19 +1,24 @@
 """Give a grid's trials their ids, and get what they need before they start."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from functools import cache
 
-from trainer.data.cache import open_decoded
-from trainer.data.catalogue import fetch_dataset, locate, read_dataset
+from trainer.data.cache import bytes_to_decode, open_decoded, require_space
+from trainer.data.catalogue import scan_source
 from trainer.data.dataset import Dataset
+from trainer.data.scan import Scan
 from trainer.data.splits import split_dataset
-from trainer.errors import blaming
+from trainer.errors import InputError, blaming
 from trainer.models.anchors import Prompts, ensure_anchors
 from trainer.models.weights import Weights, find_weights, resolve_model
 from trainer.resolution import make_spec
 from trainer.settings import Settings
 from trainer.spec import TrialSpec
 
+from .datasets.duplicates import Duplicates
+from .datasets.fetch import fetch as fetch_dataset
 from .expansion import expand
 from .grid import Grid
 from .store import PlannedTrial
@@ -28,8 +33,9 @@ class Plan:
         self.workspace = workspace
         self.fetch = fetch
         self.expansion = expand(grid, workspace)
-        self.dataset = cache(self._read_dataset)
+        self._scan = cache(self._scan_source)
         self._manifest = cache(lambda dataset: dataset.save(workspace.cache))
+        self._absent: list[str] = []
         self._weights = cache(self._find_weights)
         self._prompts: dict[str, Prompts] = {}
         self._settings: dict[str, Settings] = {}
@@ -44,6 +50,8 @@ class Plan:
                 elif spec.id not in self.specs:  # two names can stand for the same thing
                     self.trials.append(PlannedTrial(spec.id, spec.settings, roles))
                     self.specs[spec.id], self._settings[spec.id] = spec, settings
+            if self._absent:
+                raise InputError("\n".join(dict.fromkeys(self._absent)))
 
     def prepare(
         self, specs: list[TrialSpec], say: Callable[[str], None], decode: bool = True
@@ -52,26 +60,54 @@ class Plan:
 
         Without `decode`, each trial decodes what it needs on its own node.
         """
-        splits = {
-            (each.dataset, each.held_out, each.holdout_fraction, each.exclude_leaks): each
-            for each in (self._settings[spec.id] for spec in specs)
-        }
-        for settings in splits.values():
-            with blaming(f"{self.grid.path}: {settings.dataset}"):
-                split_dataset(self._present(settings.dataset), settings)
+        trials = [self._settings[spec.id] for spec in specs]
+        for name in dict.fromkeys(each.dataset for each in trials):
+            with blaming(f"{self.grid.path}: {name}"):
+                for note in self._check(name, [each for each in trials if each.dataset == name]):
+                    say(f"{name}: {note}")
         for key in dict.fromkeys(key for spec in specs for key in spec.anchors.values()):
             ensure_anchors(self._prompts[key], self.workspace.cache)
-        if not decode:
-            return
-        sizes = ((spec.settings["dataset"], spec.settings["image_size"]) for spec in specs)
-        for name, image_size in dict.fromkeys(sizes):
-            say(f"Preparing {name} for {image_size} px.")
-            dataset = self._present(name)
-            for domain in dataset.domains:
-                open_decoded(dataset.root, domain, image_size, self.workspace.cache)
+        if decode:
+            self._decode(trials, say)
+
+    def dataset(self, name: str) -> Dataset | None:
+        """None while it is absent."""
+        scanned = self._scan(name)
+        return scanned and scanned.usable(name)
+
+    def _check(self, name: str, trials: list[Settings]) -> Iterator[str]:
+        """What `data check` would say, and what becomes of the copies of each target's images."""
+        dataset = self._present(name)
+        yield from scanned.notes if (scanned := self._scan(name)) else ()
+        duplicates = Duplicates.find(dataset).by_kind(trials[0].seed, trials[0].holdout_fraction)
+        if found := [f"{len(groups):,} {kind}" for kind, groups in duplicates.items() if groups]:
+            yield f"Identical images: {', '.join(found)}. `orchestrate data check` lists them."
+        leaks = {}
+        for settings in {_split_key(each): each for each in trials}.values():
+            splits = split_dataset(dataset, settings)
+            leaks["+".join(settings.held_out), settings.exclude_leaks] = splits.leaks
+        for (target, excluded), count in leaks.items():
+            if count:
+                fate = "left out of training and validation" if excluded else "kept"
+                yield f"Source images identical to one in {target}: {count:,}, {fate}."
+
+    def _decode(self, trials: list[Settings], say: Callable[[str], None]) -> None:
+        folder, needed = self.workspace.cache, {}
+        for name, size in dict.fromkeys((each.dataset, each.image_size) for each in trials):
+            domains = self._present(name).domains
+            needed[name, size] = sum(bytes_to_decode(each, size, folder) for each in domains)
+        require_space(sum(needed.values()), folder, "Decoding the images (--cache moves them)")
+        for (name, size), count in needed.items():
+            if count:
+                say(f"Decoding {name} for {size} px: {count / 1e6:,.0f} MB in {folder}.")
+                dataset = self._present(name)
+                for domain in dataset.domains:
+                    open_decoded(dataset.root, domain, size, folder)
 
     def _resolve(self, settings: Settings) -> TrialSpec | None:
         if (dataset := self.dataset(settings.dataset)) is None:
+            if self.fetch:  # to name these too, if they are missing
+                self._weights(settings.backbone, settings.pretrained)
             return None
         method, manifest = self.expansion.methods[settings.method], self._manifest(dataset)
         made = make_spec(method, settings, dataset, manifest, self._weights, self.workspace.cache)
@@ -86,17 +122,31 @@ class Plan:
         assert dataset is not None
         return dataset
 
-    def _read_dataset(self, name: str) -> Dataset | None:
+    def _scan_source(self, name: str) -> Scan | None:
         source = self.expansion.sources[name]
-        if source.root is None:
-            if not self.fetch:
-                return None
-            fetch_dataset(source, self.workspace.data)
-            source = locate(name, self.workspace.data)
-        return read_dataset(source, self.workspace.cache)
+        if source.root is None and self.fetch:
+            with self._noting_absence():
+                source = fetch_dataset(name, self.workspace)
+        return source.root and scan_source(source, self.workspace.cache)
 
     def _find_weights(self, backbone: str, pretrained: bool) -> Weights | None:
         model = resolve_model(backbone, self.workspace.cache)
         if not pretrained:
             return Weights(model)
-        return find_weights(model, self.workspace.cache, download=self.fetch)
+        with self._noting_absence():
+            return find_weights(model, self.workspace.cache, download=self.fetch)
+        return None
+
+    @contextmanager
+    def _noting_absence(self) -> Iterator[None]:
+        """Go on, so that one message names all that is missing."""
+        try:
+            yield
+        except InputError as error:
+            self._absent.append(str(error))
+
+
+def _split_key(settings: Settings) -> tuple[object, ...]:
+    """Equal for trials with the same split. The model's settings are of no account."""
+    ignored = ("backbone", "method", "image_size", "pretrained", "precision", "keep_weights")
+    return tuple(vars(settings)[each.name] for each in fields(Settings) if each.name not in ignored)

@@ -13,6 +13,9 @@ from .support import TINY, Command
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+# No test may reach a publisher's server.
+os.environ["ORCHESTRATE_DATA_MIRROR"] = "none"
+
 # Test processes run side by side, and the thread count changes rounding.
 torch.set_num_threads(1)
 

@@ -1,18 +1,14 @@
 """What is published about the six benchmarks, and the other spellings that copies of them use."""
 
 import json
-import re
-import unicodedata
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+
+from .names import fold
 
 # As DomainBed's folders spell them, in the order of their labels.
 _CLASSES = json.loads(Path(__file__).with_name("benchmark_classes.json").read_bytes())
-
-
-def fold(name: str) -> str:
-    """Equal for `Real World`, `real_world` and `RealWorld`."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,8 @@ class Benchmark:
     other_domains: dict[str, str] = field(default_factory=dict)  # folded, to the name above
     prompt_names: dict[str, str] = field(default_factory=dict)
     held_out_together: tuple[tuple[str, ...], ...] = ()
+    has_lists: bool = False  # the publisher's `{domain}_train.txt` and `{domain}_test.txt`
+    numbered_classes: bool = False  # some releases number its class folders from 0
 
     @property
     def classes(self) -> list[str]:
@@ -38,11 +36,22 @@ class Benchmark:
         return fold(name) in map(fold, (self.name, self.title, *self.other_names))
 
     def domain_called(self, name: str) -> str | None:
-        spellings = {fold(domain): domain for domain in self.domains} | self.other_domains
-        return spellings.get(fold(name))
+        return self._domains.get(fold(name))
+
+    def class_called(self, name: str) -> str | None:
+        return self._classes.get(fold(name))
 
     def prompt_name(self, class_folder: str) -> str:
         return self.prompt_names.get(class_folder) or class_folder.replace("_", " ").lower()
+
+    @cached_property
+    def _domains(self) -> dict[str, str]:
+        return {fold(domain): domain for domain in self.domains} | self.other_domains
+
+    @cached_property
+    def _classes(self) -> dict[str, str]:
+        numbered = enumerate(self.classes if self.numbered_classes else ())
+        return {fold(name): name for name in self.classes} | {str(n): name for n, name in numbered}
 
 
 _LOCATIONS = (100, 38, 43, 46)
@@ -55,6 +64,7 @@ BENCHMARKS = {
             "PACS",
             ("art_painting", "cartoon", "photo", "sketch"),
             {"the published release": (2048, 2344, 1670, 3929)},
+            other_names=("kfold",),
             other_domains={"art": "art_painting"},
         ),
         Benchmark(
@@ -69,6 +79,7 @@ BENCHMARKS = {
                 "pascalvoc": "VOC2007",
                 "voc": "VOC2007",
             },
+            numbered_classes=True,
         ),
         Benchmark(
             "officehome",
@@ -112,6 +123,7 @@ BENCHMARKS = {
                 "see_saw": "seesaw",
                 "teddy-bear": "teddy bear",
             },
+            has_lists=True,
         ),
         Benchmark(
             "nicopp",
@@ -120,6 +132,7 @@ BENCHMARKS = {
             {"the published release": (9094, 12489, 20327, 16690, 11064, 19202)},
             other_names=("nico", "nico_plus", "nico_plus_plus", "NICO_DG", "NICO_DG_Benchmark"),
             held_out_together=(("autumn", "rock"), ("dim", "grass"), ("outdoor", "water")),
+            has_lists=True,
         ),
     )
 }

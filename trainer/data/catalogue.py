@@ -1,66 +1,143 @@
-"""Find the data set that a name or a path stands for, without reading its images."""
+"""Find the data set that a name or a path stands for, and list it without reading its images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError, unknown
 from ..files import find_path
-from . import digits
-from .benchmarks import BENCHMARKS, find_benchmark
+from . import copies, digits
+from .benchmarks import BENCHMARKS, Benchmark, find_benchmark
 from .dataset import Dataset
-from .scan import scan_folder, subfolders
+from .folders import list_folders
+from .listing import Listing
+from .lists import list_images
+from .names import some
+from .scan import Scan, scan
+from .tree import Tree, is_leftover, walk
 
 DATASET_NAMES = (*BENCHMARKS, digits.NAME)
 
 
 @dataclass(frozen=True)
 class Source:
-    """What is known of a data set before it is scanned."""
+    """What is known of a data set before its images are read."""
 
     name: str  # as the grid spells it
-    benchmark: str | None  # the published benchmark that it is a copy of
+    # The published benchmark that it is: by the user's word, or by its names and counts. The
+    # published protocol then stands, and leaks are not taken out.
+    benchmark: str | None
     root: Path | None  # None until it is on disk
     domains: tuple[str, ...]
     target_groups: tuple[tuple[str, ...], ...]  # what `held_out: each` means
+    listing: Listing | None = field(default=None, compare=False, repr=False)
+    # The benchmark whose names it has, even if it is only a sample of it.
+    like: Benchmark | None = field(default=None, compare=False, repr=False)
+    version: str | None = None  # the known release that has its counts
+
+    def domain_called(self, name: str) -> str:
+        """A domain's published name, for any spelling that copies of the benchmark use."""
+        return (self.like and self.like.domain_called(name)) or name
 
 
 def locate(name: str, data: Path, search: Sequence[Path] = ()) -> Source:
     """`data` holds the named data sets. A relative path is looked for in `search`, then there."""
     if name == digits.NAME:
-        root = data / digits.NAME
-        return _source(name, root if root.exists() else None, tuple(digits.DOMAINS))
-    if benchmark := find_benchmark(name):
-        root = data / benchmark.name
-        found = root if root.exists() else None
-        return Source(name, benchmark.name, found, benchmark.domains, benchmark.target_groups)
-    folder = find_path(name, [*search, data])
-    if folder is None or not folder.is_dir():
-        parents = [(base / name).parent for base in (*search, data)]
+        if (data / name).exists():
+            return _at_path(name, data / name)
+        return Source(name, None, None, tuple(digits.DOMAINS), _singly(tuple(digits.DOMAINS)))
+    benchmark = find_benchmark(name)
+    if benchmark and (tree := _find_copy(name, benchmark, data)):
+        return read_copy(name, tree, benchmark)
+    path = find_path(name, [*search, data])
+    if benchmark and not (path and path.is_dir() and _has_images_for_domains(walk(path))):
+        groups = benchmark.target_groups
+        return Source(name, benchmark.name, None, benchmark.domains, groups, like=benchmark)
+    if path is None:
+        parents = [(base / Path(name).expanduser()).parent for base in (*search, data)]
         nearby = [
-            str(Path(name).with_name(sibling))
+            str(Path(name).parent / sibling.name)
             for parent in parents
-            if parent.is_dir()
-            for sibling in subfolders(parent)
+            for sibling in parent.glob("*")
+            if not is_leftover(sibling.name)
         ]
-        raise InputError(unknown("data set or folder", name, [*DATASET_NAMES, *nearby]))
-    domains = tuple(subfolders(folder))
-    if len(domains) < 2:
-        raise InputError(f"{folder} needs at least two folders, laid out as domain/class/image.")
-    return _source(name, folder, domains)
+        raise InputError(unknown("data set, folder or list", name, [*DATASET_NAMES, *nearby]))
+    return _at_path(name, path)
+
+
+def read_copy(name: str, tree: Tree, benchmark: Benchmark) -> Source:
+    """A folder that the user says is this benchmark."""
+    return _source(name, copies.list_copy(tree, benchmark), benchmark, tree.others, named=True)
+
+
+def scan_source(source: Source, cache: Path) -> Scan:
+    """Read the images, or recall them from the cache."""
+    assert source.listing is not None
+    return scan(source.listing, cache, keep_damaged=source.like is not None)
 
 
 def read_dataset(source: Source, cache: Path) -> Dataset:
-    assert source.root is not None
-    return scan_folder(source.root, source.domains)
+    """Refuses a data set that has problems."""
+    return scan_source(source, cache).usable(source.name)
 
 
-def fetch_dataset(source: Source, data: Path) -> None:
-    """Put an absent data set where `locate` finds it."""
-    if source.benchmark:
-        raise InputError(f"{source.name} is not in {data}.")
-    digits.write_digits(data / source.name)
+def _find_copy(name: str, benchmark: Benchmark, data: Path) -> Tree | None:
+    """The benchmark's folder in `data`, under any of its names, or else `data` itself."""
+    folders = [path for path in sorted(data.glob("*/")) if benchmark.is_called(path.name)]
+    for preferred in (name, benchmark.name):
+        if data / preferred in folders and (tree := walk(data / preferred)).images:
+            return tree
+    if not folders and benchmark.is_called(data.name) and data.is_dir():
+        tree = walk(data)
+        return tree if list_folders(tree, benchmark).images else None
+    trees = [tree for tree in map(walk, {path.resolve() for path in folders}) if tree.images]
+    if len(trees) > 1:
+        found = some(sorted(path.name for path in folders))
+        raise InputError(f"{data} has several copies of {benchmark.title}: {found}. Name one.")
+    return trees[0] if trees else None
 
 
-def _source(name: str, root: Path | None, domains: tuple[str, ...]) -> Source:
-    return Source(name, None, root, domains, tuple((domain,) for domain in domains))
+def _has_images_for_domains(tree: Tree) -> bool:
+    """A folder of notes or results may well be named after a benchmark."""
+    return copies.is_raw_terra(tree) or sum(len(folder) > 1 for folder in tree.images) > 1
+
+
+def _at_path(name: str, path: Path) -> Source:
+    others: list[str] = []
+    if path.is_dir():
+        tree = walk(path)
+        raw = copies.is_raw_terra(tree)
+        listing = copies.list_copy(tree, copies.TERRA) if raw else list_folders(tree)
+        others = tree.others
+    elif path.name.lower().endswith((".zip", ".tar", ".gz", ".tgz")):
+        raise InputError(f"{path} is an archive. Import it: orchestrate data get NAME --from FILE")
+    else:
+        listing = list_images(path)
+    return _source(name, listing, copies.resembled(listing), others, named=False)
+
+
+def _source(
+    name: str, listing: Listing, like: Benchmark | None, others: list[str], *, named: bool
+) -> Source:
+    version = None
+    if like:
+        copies.adopt(listing, like, others)
+        version = copies.version_of(listing, like)
+        if version is None:
+            expected = " or ".join(f"{sum(counts):,}" for counts in like.versions.values())
+            listing.notes.append(
+                f"This is no known version of {like.title}: it has {sum(listing.counts):,} images "
+                f"in {len(listing.classes)} classes, against {expected} in {len(like.classes)}. "
+                "Its results are not comparable with published ones."
+            )
+    else:
+        listing.unify_classes()
+    listing.compare_domains()
+    domains = tuple(listing.images)
+    groups = like.target_groups if like else _singly(domains)
+    benchmark = like.name if like and (named or version) else None
+    return Source(name, benchmark, listing.root, domains, groups, listing, like, version)
+
+
+def _singly(domains: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+    return tuple((domain,) for domain in domains)

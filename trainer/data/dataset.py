@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,8 @@ class Domain:
     paths: list[str]  # from the data set's root
     labels: np.ndarray  # int64, into the data set's classes
     digests: list[bytes]  # of each file's content
+    pixel_digests: list[bytes]  # equal for two files that show the same, whatever their format
+    in_test_list: np.ndarray | None = None  # for each image, where the publisher has lists
 
     @cached_property
     def fingerprint(self) -> str:
@@ -47,6 +49,12 @@ class Dataset:
         """Equal for two copies with the same images and labels in the same order."""
         return hash_value([self.classes, [[each.name, each.fingerprint] for each in self.domains]])
 
+    @cached_property
+    def lists_fingerprint(self) -> str:
+        """Stands for the publisher's train and test lists."""
+        listed = (each.in_test_list for each in self.domains)
+        return hash_value([None if each is None else each.nonzero()[0].tolist() for each in listed])
+
     def save(self, cache: Path) -> Path:
         """Write the manifest. Its name is its content, so a queued job's never changes."""
         header = {
@@ -54,15 +62,19 @@ class Dataset:
             "classes": self.classes,
             "class_names": self.class_names,
             "domains": [[each.name, len(each.paths)] for each in self.domains],
+            "lists": self.lists_fingerprint,
         }
         paths = [path for each in self.domains for path in each.paths]
         manifest = cache / "manifests" / f"{hash_value([self.fingerprint, header, paths])}.parquet"
         if not manifest.exists():
-            columns = {
+            columns: dict[str, Any] = {
                 "path": paths,
                 "label": np.concatenate([each.labels for each in self.domains]),
                 "digest": [digest for each in self.domains for digest in each.digests],
+                "pixel_digest": [digest for each in self.domains for digest in each.pixel_digests],
             }
+            if listed := [d.in_test_list for d in self.domains if d.in_test_list is not None]:
+                columns["in_test_list"] = np.concatenate(listed)
             with replacing(manifest) as scratch:
                 pq.write_table(pa.table(columns, metadata={"header": json.dumps(header)}), scratch)
         return manifest
@@ -74,6 +86,11 @@ class Dataset:
         domains = []
         for name, count in header["domains"]:
             rows, table = table.slice(0, count), table.slice(count)
-            paths, digests = rows["path"].to_pylist(), rows["digest"].to_pylist()
-            domains.append(Domain(name, paths, rows["label"].to_numpy(), digests))
+            paths, digests, pixels = (
+                rows[key].to_pylist() for key in ("path", "digest", "pixel_digest")
+            )
+            listed = (
+                rows["in_test_list"].to_numpy() if "in_test_list" in rows.schema.names else None
+            )
+            domains.append(Domain(name, paths, rows["label"].to_numpy(), digests, pixels, listed))
         return cls(Path(header["root"]), domains, header["classes"], header["class_names"])

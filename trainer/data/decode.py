@@ -2,9 +2,23 @@
 
 import io
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+# What shows an image upright, for each value of EXIF's orientation tag.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+WHITE_IN_16_BITS = 2**16 - 1
 
 
 def canvas_side(image_size: int) -> int:
@@ -16,11 +30,59 @@ def decode(content: bytes, canvas: np.ndarray) -> tuple[int, int]:
     """Draw an image at the top left of a `(3, side, side)` canvas; return its width and height.
 
     An axis longer than the canvas is shrunk to fit. With the original size, which is returned,
-    crops can still be drawn in the original's geometry.
+    crops can still be drawn in the original's geometry. Raises `OSError` for a bad file.
     """
-    image = Image.open(io.BytesIO(content)).convert("RGB")
+    image, _ = read_image(content)
     width, height = np.minimum(image.size, canvas.shape[-1])
     # Lanczos keeps the detail that the later, bilinear resize would see in the original.
-    fitted = image.resize((width, height), Image.Resampling.LANCZOS)
+    fitted = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
     canvas[:, :height, :width] = np.asarray(fitted).transpose(2, 0, 1)
     return image.size
+
+
+def read_image(content: bytes) -> tuple[Image.Image, bool]:
+    """The RGB image as a viewer shows it, and whether a plain conversion gives another."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content))
+        image.load()
+        turn = _turn(image)
+        deep = image.mode[0] in "IF"
+        image = _to_8_bits(image) if deep else image
+        see_through = False
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if see_through := image.getchannel("A").getextrema() != (255, 255):
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        image = image if image.mode == "RGB" else image.convert("RGB")
+    except UnidentifiedImageError as error:
+        raise OSError("not an image that Pillow reads" if content else "empty") from error
+    except Exception as error:  # Pillow's plugins raise many types on a damaged file
+        raise OSError(str(error) or repr(error)) from error
+    if turn is None:
+        return image, deep or see_through
+    return image.transpose(turn), True
+
+
+@contextmanager
+def tolerating_damage() -> Iterator[None]:
+    """Read what there is of a truncated file, as DomainBed does. Holds for the whole process."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Not `ImageOps.exif_transpose`, which rewrites the tags and fails on some cameras' own."""
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError):  # broken tags, around sound pixels
+        return None
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    values, white = np.asarray(image), 1 if image.mode == "F" else WHITE_IN_16_BITS
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(f"its values are not within 0 to {white}; save it with 8 or 16 bits")
+    return Image.fromarray((values * np.float32(255 / white)).round().astype(np.uint8))

@@ -1,43 +1,185 @@
-"""List and hash the images of a `domain/class/image` folder."""
+"""Hash and try each image once. An index in the cache recalls the files that have not changed."""
 
-from collections.abc import Sequence
+import os
+import time
+from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ..errors import InputError
-from .dataset import Dataset, Domain, digest_image
+from ..files import hash_value, replacing
+from ..spec import PREPROCESSING_VERSION
+from .cache import writing_to
+from .copies import list_key
+from .dataset import DIGEST_BYTES, Dataset, Domain, digest_image
+from .decode import read_image, tolerating_damage
+from .listing import Listing
+from .names import some
+from .progress import counting, in_parallel
 
-# torchvision's ImageFolder takes these, so DomainBed's splits are over these.
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"}
+FILES_AT_ONCE = 32
+SECONDS_BETWEEN_SAVES = 60
 
 
-def subfolders(folder: Path) -> list[str]:
-    return sorted(path.name for path in _visible(folder) if path.is_dir())
+class State(IntEnum):
+    PLAIN = 0
+    ADJUSTED = 1  # turned upright, put on white, or scaled to 8 bits
+    DAMAGED = 2  # only part of it decodes
+    UNREADABLE = 3
 
 
-def scan_folder(root: Path, domain_names: Sequence[str]) -> Dataset:
-    classes = sorted({name for domain in domain_names for name in subfolders(root / domain)})
-    domains = []
-    for domain in domain_names:
-        images = [
-            (path, classes.index(name))
-            for name in subfolders(root / domain)
-            for path in sorted(_visible(root / domain / name))
-            if path.suffix.lower() in IMAGE_SUFFIXES
-        ]
-        if not images:
-            raise InputError(f"{root / domain} holds no images, laid out as class/image.")
+class Seen(NamedTuple):
+    stamp: int  # of the file's size and times
+    digest: bytes
+    pixel_digest: bytes
+    state: int
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Scan:
+    dataset: Dataset
+    notes: list[str]
+    problems: list[str]  # any of these stops a run
+    faults: list[str]  # every damaged or unreadable file, with the reason
+
+    def usable(self, name: str) -> Dataset:
+        if self.problems:
+            advice = "`orchestrate data check` gives the full report."
+            raise InputError(
+                "\n".join([f"{name} cannot be used as it is.", *self.problems, advice])
+            )
+        return self.dataset
+
+
+def scan(listing: Listing, cache: Path, *, keep_damaged: bool) -> Scan:
+    classes = listing.classes
+    domains: list[Domain] = []
+    found: dict[int, list[str]] = {state: [] for state in State}
+    for name, images in listing.images.items():
+        paths = [path for each in classes for path in images.get(each, ())]
+        labels = np.repeat(np.arange(len(classes)), [len(images.get(each, ())) for each in classes])
+        seen = _look_at(paths, name, listing, cache)
+        for path, each in zip(paths, seen, strict=True):
+            if each.state:
+                found[each.state].append(f"{path}: {each.reason}" if each.reason else path)
+        listed = listing.test_lists.get(name)
         domains.append(
             Domain(
-                domain,
-                [path.relative_to(root).as_posix() for path, _ in images],
-                np.array([label for _, label in images]),
-                [digest_image(path.read_bytes()) for path, _ in images],
+                name,
+                paths,
+                labels,
+                [each.digest for each in seen],
+                [each.pixel_digest for each in seen],
+                None if listed is None else np.array([list_key(path) in listed for path in paths]),
             )
         )
-    return Dataset(root, domains, classes, [name.replace("_", " ") for name in classes])
+
+    notes, problems = list(listing.notes), list(listing.problems)
+    if adjusted := found[State.ADJUSTED]:
+        notes.append(
+            "Read as a viewer shows them (upright, on white, in 8 bits), which a plain conversion "
+            f"to RGB does not: {len(adjusted):,} images, such as {adjusted[0]}."
+        )
+    faults = found[State.UNREADABLE] + found[State.DAMAGED]
+    if keep_damaged and (damaged := found[State.DAMAGED]):
+        notes.append(_listed("Damaged, and read as far as they go, as DomainBed does", damaged))
+    if refused := found[State.UNREADABLE] if keep_damaged else faults:
+        problems.append(_listed(f"Files that cannot be read, from {listing.root}", refused))
+    names = [listing.display_names.get(name) or name.replace("_", " ") for name in classes]
+    if numbers := [name for name in names if name.isdigit()]:
+        notes.append(f"Prompts will call classes {some(numbers)}. Display names can say more.")
+    return Scan(Dataset(listing.root, domains, classes, names), notes, problems, faults)
 
 
-def _visible(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+def _listed(heading: str, files: list[str]) -> str:
+    return f"{heading} ({len(files):,}):\n  " + some(files, "\n  ")
+
+
+def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> list[Seen]:
+    root = listing.root
+    key = hash_value([str(listing.origin), str(root), domain, PREPROCESSING_VERSION])
+    index = cache / "index" / f"{key}.parquet"
+    known = _load_index(index)
+    stale = [
+        path
+        for path in paths
+        if (seen := known.get(path)) is None
+        or seen.state == State.UNREADABLE
+        or seen.stamp != _stamp(root, path)
+    ]
+    if not stale:
+        return [known[path] for path in paths]
+
+    def inspect(batch: list[str]) -> dict[str, Seen]:
+        return {path: _inspect(root, path) for path in batch}
+
+    batches = (stale[at : at + FILES_AT_ONCE] for at in range(0, len(stale), FILES_AT_ONCE))
+    saved = time.monotonic()
+    try:
+        with counting(f"Checking {domain}", len(stale)) as advance:
+            for inspected in in_parallel(inspect, batches):
+                known |= inspected
+                advance(len(inspected))
+                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                    _save_index(index, known)
+                    saved = time.monotonic()
+        # Only now, since the tolerance would also hold for the threads above.
+        with tolerating_damage():
+            for path in stale:
+                failed = known[path]
+                if failed.state == State.UNREADABLE and (again := _inspect(root, path)).stamp:
+                    known[path] = again._replace(state=State.DAMAGED, reason=failed.reason)
+    finally:
+        _save_index(index, {path: known[path] for path in paths if path in known})
+    return [known[path] for path in paths]
+
+
+def _stamp(root: Path, path: str) -> int:
+    """The change time is in it, because copying tools restore the modification time."""
+    try:
+        status = os.stat(path if path[0] == "/" else f"{root}/{path}")  # noqa: PTH116 (3× quicker)
+    except OSError:
+        return 0
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def _inspect(root: Path, path: str) -> Seen:
+    stamp = _stamp(root, path)
+    try:
+        if stamp and not (root / path).is_file():
+            raise OSError("not a file")
+        content = (root / path).read_bytes()
+        image, adjusted = read_image(content)
+    except OSError as error:
+        # Its own digest, so that unreadable files do not count as copies of each other.
+        own = digest_image(path.encode())
+        return Seen(0, own, own, State.UNREADABLE, error.strerror or str(error))
+    pixels = digest_image(repr(image.size).encode() + digest_image(image.tobytes()))
+    return Seen(stamp, digest_image(content), pixels, State.ADJUSTED if adjusted else State.PLAIN)
+
+
+_DIGEST = pa.binary(DIGEST_BYTES)
+_COLUMNS = {"path": pa.string()} | dict(
+    zip(Seen._fields, [pa.int64(), _DIGEST, _DIGEST, pa.int8(), pa.string()], strict=True)
+)
+
+
+def _load_index(index: Path) -> dict[str, Seen]:
+    try:
+        paths, *columns = (column.to_pylist() for column in pq.ParquetFile(index).read().columns)
+    except (OSError, pa.ArrowException):
+        return {}
+    return dict(zip(paths, map(Seen, *columns), strict=True))
+
+
+def _save_index(index: Path, known: dict[str, Seen]) -> None:
+    if known:
+        columns = [list(known), *zip(*known.values(), strict=True)]
+        with writing_to(index.parent), replacing(index) as scratch:
+            pq.write_table(pa.table(columns, schema=pa.schema(_COLUMNS)), scratch)

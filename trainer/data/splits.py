@@ -44,7 +44,7 @@ def split_rows(count: int, fraction: float, seed: int) -> tuple[np.ndarray, np.n
 
 def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
     targets = [domain for domain in dataset.domains if domain.name in settings.held_out]
-    target_digests = {digest for domain in targets for digest in domain.digests}
+    target_digests = {digest for domain in targets for digest in domain.pixel_digests}
     train, val, test, rest = [], [], [], []
     leaks = 0
     for index, domain in enumerate(dataset.domains):
@@ -56,7 +56,7 @@ def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
             test.append(Subset(domain, kept))
             rest.append(Subset(domain, aside))
             continue
-        leaked = np.array([digest in target_digests for digest in domain.digests])
+        leaked = np.array([digest in target_digests for digest in domain.pixel_digests])
         leaks += int(leaked.sum())
         if settings.exclude_leaks:
             # After the split, so that no other image changes sides.

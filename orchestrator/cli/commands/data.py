@@ -1,0 +1,88 @@
+"""`orchestrate data get` and `orchestrate data check`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from trainer.errors import InputError
+
+from .. import BAD_INPUT
+from ..options import AsJson, Cache, Data
+
+if TYPE_CHECKING:
+    from trainer.data.catalogue import Source
+
+app = Typer()
+group = Typer(help="Get a data set, or check one.", no_args_is_help=True)
+app.add_typer(group, name="data")
+
+
+@group.command()
+def get(
+    name: Annotated[str, Argument(help="A benchmark, or with --from a name of your own.")],
+    given: Annotated[
+        list[str] | None,
+        Option(
+            "--from",
+            metavar="SOURCE",
+            help="An archive, a folder or a link (repeatable); or `publisher` or `mirror`.",
+        ),
+    ] = None,
+    data: Data = None,
+    cache: Cache = None,
+) -> None:
+    """Download or import a data set, then check it."""
+    from ...datasets.fetch import fetch
+    from ...workspace import Workspace
+
+    workspace = Workspace.at(None, data, cache)
+    _report(fetch(name, workspace, given or ()), workspace.cache)
+
+
+@group.command()
+def check(
+    name: Annotated[
+        str, Argument(metavar="NAME_OR_PATH", help="A data set's name, a folder or a list.")
+    ],
+    seed: Annotated[int, Option(min=0, help="The seed whose split is searched for copies.")] = 0,
+    sheet: Annotated[
+        Path | None, Option(help="Where to write the contact sheet.", show_default="the cache")
+    ] = None,
+    as_json: AsJson = False,
+    data: Data = None,
+    cache: Cache = None,
+) -> None:
+    """Count a data set's images, and find unreadable and identical ones."""
+    from trainer.data.catalogue import locate
+
+    from ...workspace import Workspace
+
+    workspace = Workspace.at(None, data, cache)
+    source = locate(name, workspace.data, [Path.cwd()])
+    if source.root is None:
+        raise InputError(f"{name} is not in {workspace.data}. Run: orchestrate data get {name}")
+    _report(source, workspace.cache, seed, sheet, as_json)
+
+
+def _report(
+    source: "Source", cache: Path, seed: int = 0, sheet: Path | None = None, as_json: bool = False
+) -> None:
+    from trainer.data.catalogue import scan_source
+    from trainer.files import hash_value
+
+    from ...datasets.sheet import write_sheet
+    from ...datasets.summary import as_text, summarise
+
+    scanned = scan_source(source, cache)
+    dataset = scanned.dataset
+    path = (
+        sheet or cache / "sheets" / f"{hash_value([dataset.fingerprint, dataset.class_names])}.jpg"
+    )
+    if sheet or not path.exists():
+        write_sheet(dataset, path)
+    summary = summarise(source, scanned, seed, path)
+    print(json.dumps(summary) if as_json else "\n".join(as_text(summary)))
+    if scanned.problems:
+        raise Exit(BAD_INPUT)

@@ -1,0 +1,1 @@
+"""Get data sets, and check them."""

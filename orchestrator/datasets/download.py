@@ -1,0 +1,103 @@
+"""Download one file, with progress and resume, and say plainly why if that fails."""
+
+import os
+import time
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+
+from trainer.data.cache import require_space
+from trainer.data.progress import counting
+from trainer.errors import InputError
+
+MIRROR_VARIABLE = "ORCHESTRATE_DATA_MIRROR"
+TIMEOUTS = (10, 60)  # seconds to connect, and between bytes
+CHUNK_BYTES = 2**16
+MEGABYTE = 10**6
+# After a transfer breaks, the seconds to wait before each try. A try that adds bytes starts over.
+PAUSES = (0, 1, 4)
+
+
+def routed(url: str) -> str:
+    """A publisher's address, or its place on the lab's own server: `MIRROR/host/path`."""
+    from huggingface_hub import constants
+
+    if mirror := os.environ.get(MIRROR_VARIABLE):
+        if mirror == "none":
+            raise InputError(f"downloads are off, since {MIRROR_VARIABLE} is none.")
+        return f"{mirror.rstrip('/')}/{url.partition('://')[2]}"
+    if constants.HF_HUB_OFFLINE:
+        raise InputError("downloads are off, since HF_HUB_OFFLINE is set.")
+    return url
+
+
+def download(url: str, path: Path) -> None:
+    """Fill `path`, going on from what an interrupted call left beside it."""
+    if path.exists():
+        return
+    partial = path.with_name(f"{path.name}.partial")
+    partial.touch()
+    most, pauses = 0, iter(PAUSES)
+    while True:
+        try:
+            _transfer(url, partial, path.name)
+            break
+        except requests.RequestException as error:
+            if not (size := partial.stat().st_size) and not most:
+                host = urlsplit(url).netloc
+                raise InputError(f"{host} cannot be reached: {_root_cause(error)}") from error
+            if size > most:
+                most, pauses = size, iter(PAUSES)
+            if (pause := next(pauses, None)) is None:
+                raise InputError(
+                    f"{url} is incomplete: the transfer keeps breaking off, after {most:,} bytes."
+                ) from error
+            time.sleep(pause)
+    partial.replace(path)
+
+
+def _transfer(url: str, partial: Path, name: str) -> None:
+    # The server sends the whole file again if it is no longer the one that `partial` began.
+    version_file = partial.with_name(f"{name}.version")
+    headers = {"Accept-Encoding": "identity"}
+    if start := partial.stat().st_size:
+        headers["Range"] = f"bytes={start}-"
+        if version_file.exists() and (version := version_file.read_text()):
+            headers["If-Range"] = version
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUTS) as reply:
+        if start and reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            if reply.headers.get("Content-Range") == f"bytes */{start}":
+                return None
+            partial.write_bytes(b"")
+            return _transfer(url, partial, name)
+        if start and reply.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            reply.raise_for_status()  # worth another try
+        if not reply.ok:
+            raise InputError(f"{url} answers {reply.status_code} {reply.reason}.")
+        if reply.headers.get("Content-Type", "").startswith("text/html"):
+            raise InputError(f"{url} {GIVES_HTML}")
+        if reply.status_code != HTTPStatus.PARTIAL_CONTENT:
+            start = 0
+            partial.write_bytes(b"")
+            version_file.write_text(reply.headers.get("ETag") or "")
+        length = int(reply.headers.get("Content-Length", 0))
+        require_space(length, partial.parent, name)
+        total = (start + length) // MEGABYTE if length else None
+        with partial.open("ab") as stream, counting(name, total, "MB") as advance:
+            advance(shown := start // MEGABYTE)
+            for chunk in reply.iter_content(CHUNK_BYTES):
+                stream.write(chunk)
+                advance(stream.tell() // MEGABYTE - shown)
+                shown = stream.tell() // MEGABYTE
+    return None
+
+
+GIVES_HTML = "gives an HTML page and not the file. It may want a login, or be over its quota."
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error

@@ -1,0 +1,99 @@
+"""Turn a Hugging Face mirror's Parquet files back into the folders that they were made from."""
+
+import io
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from trainer.data.benchmarks import Benchmark
+from trainer.data.progress import counting, say
+from trainer.data.tree import BENCHMARK_SUFFIXES
+from trainer.errors import InputError
+
+from .download import download, routed
+
+ROWS_AT_ONCE = 256
+
+
+def mirror_files(repository: str, downloads: Path) -> dict[str, str]:
+    """The address of each Parquet file, by name."""
+    from huggingface_hub import constants
+
+    hub, index = routed(constants.ENDPOINT), downloads / "index.json"
+    download(f"{hub}/api/datasets/{repository}", index)
+    try:
+        paths = [each["rfilename"] for each in json.loads(index.read_bytes())["siblings"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{hub} gives no list of the files of {repository}.") from error
+    return {
+        path.replace("/", "-"): f"{hub}/datasets/{repository}/resolve/main/{path}"
+        for path in sorted(paths)
+        if path.endswith(".parquet")
+    }
+
+
+def unpack_parquet(file: Path, into: Path, benchmark: Benchmark) -> None:
+    """Images keep their bytes and names, and so the split and the fingerprint of the original."""
+    renamed = 0
+    try:
+        for number, (domain, name, row) in enumerate(_rows(file, benchmark)):
+            content = row["image"]["bytes"]
+            path = PurePosixPath(row["image"].get("path") or row.get("image_path") or "")
+            folder = into / domain / name
+            folder.mkdir(parents=True, exist_ok=True)
+            target = folder / path.name
+            if not path.name.lower().endswith(BENCHMARK_SUFFIXES) or target.exists():
+                target = folder / f"{file.stem}-{number:07}{_suffix(content)}"
+                renamed += 1
+            target.write_bytes(content)
+    except pa.ArrowException as error:
+        raise InputError(f"{file.name} is incomplete, or is not Parquet: {error}") from error
+    except (KeyError, TypeError, IndexError, AttributeError) as error:
+        raise InputError(f"{file.name} lacks an image, label or domain: {error!r}.") from error
+    if renamed:
+        say(
+            f"{file.name} does not keep the names of {renamed:,} images, so this copy's split "
+            "differs from the published one."
+        )
+
+
+def _rows(file: Path, benchmark: Benchmark) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    parquet = pq.ParquetFile(file)
+    described = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+
+    def published(column: str, value: int | str, called: Callable[[str], str | None]) -> str:
+        if isinstance(value, int):
+            # Never guessed: a wrong order would shift labels or swap domains in silence.
+            names = features.get(column, {}).get("names") or ()
+            if not 0 <= value < len(names):
+                raise InputError(f"{file.name} does not say what the {column} {value} is.")
+            value = str(names[value])
+        if (name := called(value)) is None:
+            raise InputError(f"{file.name} has the {column} {value!r}; {benchmark.title} has not.")
+        return name
+
+    with counting(f"Unpacking {file.name}", parquet.metadata.num_rows) as advance:
+        for batch in parquet.iter_batches(ROWS_AT_ONCE):
+            for row in batch.to_pylist():
+                # A path that the mirror kept says more than a number.
+                path = PurePosixPath(row.get("image_path") or "")
+                domain, name = path.parts[-3:-1] if len(path.parts) > 2 else (None, None)
+                yield (
+                    published("domain", domain or row["domain"], benchmark.domain_called),
+                    published("label", name or row["label"], benchmark.class_called),
+                    row,
+                )
+            advance(len(batch))
+
+
+def _suffix(content: bytes) -> str:
+    try:
+        return ".png" if Image.open(io.BytesIO(content)).format == "PNG" else ".jpg"
+    except OSError:
+        return ".jpg"  # the check that follows names it

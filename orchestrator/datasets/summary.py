@@ -1,0 +1,86 @@
+"""What `data check` finds, as values and as text."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainer.data.catalogue import Source
+from trainer.data.names import some
+from trainer.data.scan import Scan
+from trainer.settings import Settings
+
+from .duplicates import Duplicates
+
+
+def summarise(source: Source, scanned: Scan, seed: int, sheet: Path) -> dict[str, Any]:
+    dataset, like = scanned.dataset, source.like
+    counts = {
+        domain.name: np.bincount(domain.labels, minlength=len(dataset.classes)).tolist()
+        for domain in dataset.domains
+    }
+    return {
+        "name": source.name,
+        "root": str(dataset.root),
+        "benchmark": source.benchmark,
+        "title": like and like.title,
+        "version": source.version,
+        "known_versions": like.versions if like else {},
+        "fingerprint": dataset.fingerprint,
+        "images": sum(map(sum, counts.values())),
+        "classes": dataset.classes,
+        "class_names": dataset.class_names,
+        "counts": counts,
+        "unreadable": scanned.faults,
+        "identical": Duplicates.find(dataset).by_kind(seed, Settings.holdout_fraction),
+        "notes": scanned.notes,
+        "problems": scanned.problems,
+        "sheet": str(sheet),
+    }
+
+
+def as_text(summary: dict[str, Any]) -> Iterator[str]:
+    counts = summary["counts"]
+    yield (
+        f"{summary['name']}: {summary['images']:,} images, {len(counts)} domains and "
+        f"{len(summary['classes'])} classes, in {summary['root']}"
+    )
+    if summary["benchmark"]:
+        yield f"This is {summary['title']}: {summary['version'] or 'no known version'}."
+        yield "The published protocol stands: copies of target images stay in training."
+    else:
+        yield "This is read as your own data: copies of target images are kept out of training."
+    yield f"Fingerprint: {summary['fingerprint']}\n"
+
+    rows = dict(zip(summary["classes"], zip(*counts.values(), strict=True), strict=True))
+    totals = {"all classes": [sum(each) for each in counts.values()], **summary["known_versions"]}
+    prompts = [*summary["class_names"], *[""] * len(totals)]
+    yield from _table(
+        [
+            ["class", *counts, "total", "in prompts"],
+            *(
+                [name, *(f"{count:,}" for count in (*row, sum(row))), prompt]
+                for (name, row), prompt in zip(
+                    [*rows.items(), *totals.items()], prompts, strict=True
+                )
+            ),
+        ]
+    )
+
+    yield f"\nDamaged or unreadable files: {len(summary['unreadable']):,}"
+    for kind, groups in summary["identical"].items():
+        yield f"Identical images {kind}: {len(groups):,}"
+        if groups:
+            yield "  " + some((some(group, " = ") for group in groups), "\n  ")
+    yield f"Contact sheet: {summary['sheet']}"
+    yield from (f"Note: {note}" for note in summary["notes"])
+    yield from (f"Problem: {problem}" for problem in summary["problems"])
+    yield "It cannot be used as it is." if summary["problems"] else "It is ready to use."
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first and last columns are text, and the others are numbers."""
+    first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *numbers, last in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, numbers, widths), last]).rstrip()

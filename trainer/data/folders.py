@@ -1,0 +1,103 @@
+"""Find the domains and classes in a tree of folders."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..errors import InputError
+from .benchmarks import Benchmark
+from .listing import Entry, Listing
+from .lists import read_display_names
+from .names import composed, fold, some
+from .tree import Parts, Tree
+
+CLASS_NAMES_FILE = "classes.csv"
+SPLITS = {"train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full"}
+
+# For each folder of images, the part of its path that is still to be explained.
+Rests = dict[Parts, Parts]
+
+
+def list_folders(tree: Tree, benchmark: Benchmark | None = None) -> Listing:
+    """Read `domain/class/image`. With a benchmark, its domains are looked for at any depth."""
+    everything = {folder: folder for folder in tree.images}
+    rests = _from_domains(everything, benchmark) if benchmark else _unwrap(everything, tree, 2)
+    by_domain: dict[str, Rests] = defaultdict(dict)
+    for folder, (domain, *rest) in rests.items():
+        by_domain[domain][folder] = tuple(rest)
+    by_domain = {domain: _unwrap(each, tree, 1) for domain, each in by_domain.items()}
+    kept = {folder: rest for each in by_domain.values() for folder, rest in each.items()}
+    if not benchmark and sum(map(bool, by_domain.values())) < 2:
+        found = ["/".join((*folder, names[0])) for folder, names in tree.images.items()]
+        raise InputError(
+            f"{tree.root} needs at least two domains, laid out as domain/class/image. "
+            + (f"Its images are like {found[0]}." if found else "It holds no images.")
+        )
+
+    wrappers = os.path.commonprefix([folder[: -len(rests[folder])] for folder in kept])
+    listing = Listing(tree.root, tree.root.joinpath(*wrappers))
+    listing.fill(
+        (domain, rest[0], _entries(tree.images[folder], folder[len(wrappers) :], rest[1:]))
+        for domain, each in by_domain.items()
+        for folder, rest in each.items()
+    )
+
+    pooled = {part for f, rest in kept.items() for part in f[: -len(rest)] if fold(part) in SPLITS}
+    if pooled := pooled - by_domain.keys() - set(wrappers):
+        listing.notes.append(
+            f"The folders {some(sorted(pooled))} are pooled: each domain is split afresh."
+        )
+    _name_the_rest(listing, tree, kept)
+    for folder in (listing.root, tree.root):
+        if (folder / CLASS_NAMES_FILE).exists():
+            read_display_names(folder / CLASS_NAMES_FILE, listing)
+            break
+    return listing
+
+
+def _from_domains(folders: Rests, benchmark: Benchmark) -> Rests:
+    """The folders of the fullest copy of the benchmark in the tree, from their domain on."""
+    copies: dict[Parts, Rests] = defaultdict(dict)
+    for folder in folders:
+        for at, part in enumerate(folder):
+            if domain := benchmark.domain_called(part):
+                place = tuple(each for each in folder[:at] if fold(each) not in SPLITS)
+                copies[place][folder] = (domain, *folder[at + 1 :])
+                break
+    shallowest_first = [copies[place] for place in sorted(copies, key=len)]
+    return max(shallowest_first, key=lambda c: len({rest[0] for rest in c.values()}), default={})
+
+
+def _unwrap(rests: Rests, tree: Tree, depth: int) -> Rests:
+    """Look through levels that only wrap the next: a lone folder, or `train` beside `test`.
+
+    `depth` is how many levels should be left. Folders that are too shallow are dropped.
+    """
+    while True:
+        rests = {folder: rest for folder, rest in rests.items() if len(rest) >= depth}
+        heads = {fold(rest[0]) for rest in rests.values()}
+        votes = (len(tree.images[f]) * (1 if len(r) > depth else -1) for f, r in rests.items())
+        if sum(votes) <= 0 or not (len(heads) == 1 or heads <= SPLITS):
+            return rests
+        # In Dassl's VLCS, `full` repeats `train` and `crossval`.
+        repeated = "full" if "train" in heads else None
+        rests = {folder: rest[1:] for folder, rest in rests.items() if fold(rest[0]) != repeated}
+
+
+def _entries(names: list[str], folder: Parts, below_class: Parts) -> Iterator[Entry]:
+    prefix, below = "/".join(folder), composed("/".join(below_class))
+    return ((below, composed(name), f"{prefix}/{name}") for name in names)
+
+
+def _name_the_rest(listing: Listing, tree: Tree, kept: Rests) -> None:
+    unplaced = [
+        f"{'/'.join(folder) or '.'} ({len(names):,})"
+        for folder, names in tree.images.items()
+        if folder not in kept
+    ]
+    listing.leave_out(unplaced, "images outside domain/class")
+    listing.leave_out(tree.empty, "empty folders")
+    others = [path for path in tree.others if path.rpartition("/")[2] != CLASS_NAMES_FILE]
+    listing.leave_out(others, "files that are not images")
+    if tree.broken:
+        listing.problems.append(f"These links lead nowhere: {some(sorted(tree.broken))}.")
