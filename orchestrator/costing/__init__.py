@@ -1,0 +1,1 @@
+"""What a grid will cost: images, disk and time."""
