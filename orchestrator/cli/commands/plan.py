@@ -1,9 +1,11 @@
 """`orchestrate plan`."""
 
-from typer import Typer
+from typing import Annotated
+
+from typer import Option, Typer
 
 from ..listing import print_trials
-from ..options import AsJson, Assignments, Cache, Data, GridPath, Results
+from ..options import AsJson, Assignments, Cache, Data, GridPath, Results, console
 
 app = Typer()
 
@@ -13,11 +15,15 @@ def plan(
     grid: GridPath,
     assignments: Assignments = None,
     as_json: AsJson = False,
+    time_it: Annotated[
+        bool, Option("--time", help="Time a few steps of each kind of trial on this machine.")
+    ] = False,
     results: Results = None,
     data: Data = None,
     cache: Cache = None,
 ) -> None:
-    """List a grid's trials. Trains nothing and downloads nothing."""
+    """List a grid's trials and their cost. Trains nothing and downloads nothing."""
+    from ...costing.estimate import describe_cost
     from ...grid import load_grid
     from ...planning import Plan
     from ...store import Store
@@ -25,4 +31,9 @@ def plan(
 
     workspace = Workspace.at(results, data, cache)
     planned = Plan(load_grid(grid, assignments or ()), workspace, fetch=False)
-    print_trials(planned.trials, Store(workspace.results), as_json=as_json)
+    store = Store(workspace.results)
+    print_trials(planned.trials, store, as_json=as_json)
+    if not as_json:
+        print(describe_cost(planned, store, time_it=time_it))
+    elif time_it:
+        console.print(describe_cost(planned, store, time_it=True))
