@@ -50,7 +50,8 @@ def offline_spec(root: Path, cache: Path, method: str, backbone: str, **chosen: 
     source = locate(str(root), root.parent)
     dataset = read_dataset(source, cache)
     named: dict[str, Any] = {"dataset": str(root), "backbone": backbone, "method": method}
-    values = default_settings(method, source.benchmark, resolve_model(backbone, cache)) | named
+    model = resolve_model(backbone, cache)
+    values = default_settings(method, source.benchmark, model, chosen) | named
     values |= {"pretrained": False, "held_out": source.domains[-1:]} | chosen
     settings = load_method(method).settings_class()(**values)
 

@@ -185,10 +185,6 @@ class _Expander:
     def _expand_method(self, source: Source, name: str) -> Iterator[Origin]:
         settings_class = load_method(self.methods[name]).settings_class()
         declared = settings_class.__dataclass_fields__
-        defaults = {
-            backbone: default_settings(self.methods[name], source.benchmark, model)
-            for backbone, model in self.models.items()
-        }
 
         def values_of(entry: Entry) -> list[Any]:
             values = typed_values(settings_class, entry)
@@ -209,7 +205,8 @@ class _Expander:
             return typed(entries) | {e.key: [_members(v) for v in e.values] for e in targets}
 
         def with_defaults(chosen: Values) -> Values:
-            return defaults[chosen["backbone"]] | chosen
+            model = self.models[chosen["backbone"]]
+            return default_settings(self.methods[name], source.benchmark, model, chosen) | chosen
 
         def overridden(chosen: Values) -> tuple[Values, Entry]:
             held_out = self.axes["held_out"]

@@ -1,30 +1,75 @@
-"""Build a trial's method from its spec."""
+"""Build a trial's method from its spec, or a trained one from its stored weights."""
+
+from typing import Any
 
 import torch
 
 from .data.dataset import Dataset
 from .methods import load_method
-from .methods.base import Method, Parts
+from .methods.base import Method, Parts, Tensors
 from .models.anchors import load_anchors
 from .models.backbone import load_backbone
+from .models.teacher import load_teacher
+from .models.weights import Weights
+from .settings import count_known
 from .spec import TrialSpec
 
 
 def build_method(spec: TrialSpec, dataset: Dataset, device: torch.device) -> Method:
-    method_class = load_method(spec.method)
-    settings = method_class.settings_class()(**spec.settings)
-    backbones = {
-        role: load_backbone(weights, settings.image_size, settings.seed)
-        for role, weights in spec.weights.items()
+    anchors = {name: load_anchors(key, spec.cache) for name, key in spec.anchors.items()}
+    source_count = len(dataset.domains) - len(spec.settings["held_out"])
+    counts = len(dataset.classes), source_count
+    return _assemble(spec.method, spec.settings, spec.weights, anchors, *counts, device)
+
+
+def rebuild_method(
+    method: str,
+    values: dict[str, Any],
+    model: str,
+    stored: Tensors,
+    class_count: int,
+    device: torch.device,
+) -> Method:
+    """A model that predicts, from a trial's settings, its timm id and its stored weights alone."""
+    anchors = {
+        "classes" if name == "anchors" else name.removesuffix("_anchors"): each
+        for name, each in stored.items()
+        if "." not in name and (name == "anchors" or name.endswith("_anchors"))
     }
+    rebuilt = _assemble(
+        method, values, {"backbone": Weights(model)}, anchors, class_count, 1, device
+    )
+    rebuilt.load_state_dict(stored)
+    rebuilt.teacher.clear()
+    return rebuilt
+
+
+def _assemble(
+    reference: str,
+    values: dict[str, Any],
+    weights: dict[str, Weights],
+    anchors: Tensors,
+    class_count: int,
+    source_count: int,
+    device: torch.device,
+) -> Method:
+    method_class = load_method(reference)
+    settings = method_class.settings_class()(**values)
     parts = Parts(
-        backbone=backbones.pop("backbone"),
-        teachers=backbones,
-        anchors={name: load_anchors(key, spec.cache) for name, key in spec.anchors.items()},
-        class_count=len(dataset.classes),
-        source_count=len(dataset.domains) - len(settings.held_out),
+        backbone=load_backbone(weights["backbone"], settings.image_size, settings.seed),
+        teachers={
+            role: load_teacher(each, settings.seed)
+            for role, each in weights.items()
+            if role != "backbone"
+        },
+        anchors=anchors,
+        class_count=class_count,
+        known_count=count_known(settings, class_count),
+        source_count=source_count,
     )
     # New weights are drawn on the CPU, so that every rank and every device starts alike.
     torch.default_generator.manual_seed(settings.seed)
     method = method_class(settings, parts).eval()
-    return method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for module in (method, *(teacher.backbone for teacher in method.teacher.values())):
+        module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return method

@@ -1,7 +1,7 @@
 """Score a method on subsets of images, shared out among the ranks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from .ranks import Ranks
 from .settings import TrainingSettings
 
 IMAGES_AT_ONCE = {"cpu": 32, "cuda": 128}
+MOST_KEPT_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Scores:
     @property
     def accuracy(self) -> float:
         return float((self.predicted == self.subset.labels).mean())
+
+    def accuracy_among(self, chosen: np.ndarray) -> float:
+        return float((self.predicted == self.subset.labels)[chosen].mean())
+
+
+def mean_loss(scores: Sequence[Scores]) -> float:
+    return float(np.mean([each.loss.mean() for each in scores]))
 
 
 def mean_accuracy(scores: Sequence[Scores]) -> float:
@@ -54,17 +62,25 @@ def log_probabilities(
     return logits.float().log_softmax(dim=1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluator:
     method: Method
     precision: Precision
     ranks: Ranks
     open_images: Callable[[Domain], DecodedImages]
+    # The features and labels of the first validation batches, or None if they would go stale.
+    kept: list[tuple[Tensor, Tensor]] | None = field(default=None, init=False)
+
+    def reuse_features(self, backbone_is_frozen: bool) -> None:
+        """Say whether validation features hold from now on. Any kept so far are dropped."""
+        is_split = type(self.method).logits is Method.logits
+        self.kept = [] if backbone_is_frozen and is_split else None
 
     def validate(self, subsets: Sequence[Subset], step: int) -> list[Scores]:
-        settings = self.method.settings
+        """Choose among the classes that training sees."""
+        settings, known = self.method.settings, self.method.known_count
         if not (isinstance(settings, TrainingSettings) and settings.augment_validation):
-            return self.score(subsets)
+            return self._score(subsets, _whole_views, known, self.kept)
         rng = np.random.default_rng([settings.seed, VALIDATION_STREAM, step])
         return self._score(
             subsets,
@@ -72,15 +88,18 @@ class Evaluator:
                 draw_boxes(rng, sizes, side, settings),
                 draw_colours(rng, len(sizes), settings),
             ),
+            known,
         )
 
     def score(self, subsets: Sequence[Subset]) -> list[Scores]:
-        return self._score(subsets, lambda sizes, side: (whole_boxes(sizes, side),))
+        return self._score(subsets, _whole_views)
 
     def _score(
         self,
         subsets: Sequence[Subset],
         make_views: Callable[[np.ndarray, int], tuple[np.ndarray, ...]],
+        class_count: int | None = None,
+        kept: list[tuple[Tensor, Tensor]] | None = None,
     ) -> list[Scores]:
         device = self.ranks.device
         opened = [(self.open_images(subset.domain), subset.rows) for subset in subsets]
@@ -102,8 +121,10 @@ class Evaluator:
 
         parts = []
         batches = np.split(padded, range(at_once, len(padded), at_once))
-        for *inputs, truth in prefetched(load, batches, device):
-            logs = log_probabilities(self.method, self.precision, *inputs)
+        loaded = prefetched(load, batches[len(kept or ()) :], device)
+        for logs, truth in self._predict(loaded, kept):
+            if class_count and class_count < logs.shape[1]:
+                logs = logs[:, :class_count].log_softmax(dim=1)
             best, predicted = logs.max(dim=1)
             loss = -logs.gather(1, truth[:, None])[:, 0]
             parts.append(torch.stack([predicted.float(), best.exp(), loss], dim=1))
@@ -116,3 +137,33 @@ class Evaluator:
             Scores(subset, rows[:, 0].astype(np.int64), rows[:, 1], rows[:, 2])
             for subset, rows in zip(subsets, np.split(table, ends[:-1]), strict=True)
         ]
+
+    @torch.no_grad()
+    def _predict(
+        self, batches: Iterable[list[Tensor]], kept: list[tuple[Tensor, Tensor]] | None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Log-probabilities and labels: of what is `kept`, then of `batches`, which join it."""
+        if kept is None:
+            for *inputs, truth in batches:
+                yield log_probabilities(self.method, self.precision, *inputs), truth
+            return
+
+        def classified(features: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+            with self.precision.autocast():
+                logits = self.method.classify(features)
+            return logits.float().log_softmax(dim=1), truth
+
+        yield from (classified(*each) for each in kept)
+        held = sum(features.nbytes for features, _ in kept)
+        for pixels, boxes, truth in batches:
+            images = render(pixels, boxes, None, self.method.settings.image_size)
+            with self.precision.autocast():
+                features = self.method.features(images)
+            held += features.nbytes
+            if held <= MOST_KEPT_BYTES:
+                kept.append((features.clone(), truth))  # a class token is a view of all tokens
+            yield classified(features, truth)
+
+
+def _whole_views(sizes: np.ndarray, side: int) -> tuple[np.ndarray, ...]:
+    return (whole_boxes(sizes, side),)

@@ -3,17 +3,21 @@
 import logging
 import time
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
+
+from torch import Tensor
 
 from .checkpoint import Checkpointer
 from .data.batches import TrainingBatches
 from .data.splits import Splits
-from .evaluation import Evaluator, mean_accuracy
+from .evaluation import Evaluator, mean_accuracy, mean_loss
 from .history import History
-from .methods.base import TrainedMethod
+from .methods.base import Stage, TrainedMethod
 from .record import TrialFiles
-from .selection import BestOnValidation
+from .selection import BestOnValidation, Selection
 from .step import Stepper
+from .swad import Swad
 
 # Looking up from the work means waiting for a GPU to catch up, and costs nothing on a CPU.
 STEPS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 25}
@@ -33,8 +37,14 @@ class Training:
         sources = [(subset, evaluator.open_images(subset.domain)) for subset in splits.train]
         self.batches = TrainingBatches(sources, self.settings, self.ranks)
         self.stepper = Stepper(method, self.ranks, evaluator.precision)
-        self.selection = BestOnValidation(method)
-        self.total_steps = sum(stage.steps for stage in method.stages())
+        stages = [stage for stage in method.stages() if stage.steps]
+        *starts, self.total_steps = accumulate((stage.steps for stage in stages), initial=0)
+        self.stages = dict(zip(starts, stages, strict=True))
+        # Selection starts afresh at these steps. SWAD takes over for the last stage.
+        self.fresh_starts = {0} | {start for start in starts if self.stages[start].from_best}
+        self.swad_start = starts[-1] if self.settings.swad else None
+        if self.swad_start:
+            self.fresh_starts.add(self.swad_start)
         self.history = History(files if self.ranks.leads else None, self.total_steps)
         self.checkpointer = Checkpointer(files.checkpoint, self.settings.checkpoint_every)
         self.step = 0
@@ -42,6 +52,8 @@ class Training:
         if state := self.checkpointer.load():
             self._load_state(state)
             log.info("Resumed from step %d.", self.step)
+        else:
+            self.selection = self._new_selection()
         self.resumed_from_step = self.step
         self.started = time.monotonic()
 
@@ -54,32 +66,56 @@ class Training:
         """Train to the end and leave the selected weights in the method. False if stopped first."""
         self.history.publish()
         try:
-            stage_end = 0
-            for stage in self.method.stages():
-                stage_end += stage.steps
-                if self.step >= stage_end:
+            for start, stage in self.stages.items():
+                stage_end = start + stage.steps
+                if self.step >= stage_end or self.selection.is_over:
                     continue
                 self.stepper.begin(stage)
+                self.evaluator.reuse_features(self._keeps_backbone(stage))
                 for batch in self.batches.stream(range(self.step, stage_end)):
                     losses = self.stepper.step(batch, self.step / self.total_steps)
                     self.step += 1
                     self.history.add(self.step, losses)
+                    self.selection.after_step()
                     if not self._after_step(should_stop):
                         return False
+                    if self.selection.is_over:
+                        break
         finally:
             self.checkpointer.wait()
         self.selection.restore()
+        if not all(map(self._keeps_backbone, self.stages.values())):
+            self.evaluator.reuse_features(False)  # the selected backbone may be another
         return True
+
+    def _keeps_backbone(self, stage: Stage) -> bool:
+        """Whether the backbone that is validated stays the same throughout the stage."""
+        is_frozen = self.method.backbone in stage.frozen and self.settings.freeze_bn
+        # An average would go on moving after an earlier stage had trained it.
+        return is_frozen and stage is self.stages[0]
+
+    def _new_selection(self) -> Selection:
+        start = max(each for each in self.fresh_starts if each <= self.step)
+        if start == self.swad_start:
+            return Swad(self.method, self.settings)
+        averaging = None if self.settings.swad else self.method.averaging(self.total_steps - start)
+        return BestOnValidation(self.method, averaging)
 
     def _after_step(self, should_stop: Callable[[], bool]) -> bool:
         is_last = self.step == self.total_steps
-        validates = is_last or self.step % self.settings.eval_every == 0
+        restarts = self.step in self.fresh_starts
+        validates = is_last or restarts or self.step % self.settings.eval_every == 0
         saves = self.checkpointer.is_due_at(self.step)
         if not (validates or saves or self.step % STEPS_BETWEEN_LOOKS[self.ranks.device.type] == 0):
             return True
         self.history.fetch()
         if validates:
-            self._validate()
+            with self.selection.validated_weights():
+                self._validate()
+        if restarts:
+            if self.stages[self.step].from_best:
+                self.selection.restore()
+            self.selection = self._new_selection()
         stops, overdue = self.ranks.agree(should_stop(), self.checkpointer.is_overdue())
         if self.ranks.leads and (stops or ((saves or overdue) and not is_last)):
             self.checkpointer.save(self._state())
@@ -89,9 +125,9 @@ class Training:
     def _validate(self) -> None:
         scores = self.evaluator.validate(self.splits.val, self.step)
         accuracy = mean_accuracy(scores)
-        self.selection.observe(self.step, accuracy)
         row = self.history.rows[-1]
-        row["val_acc"] = accuracy
+        row["val_acc"], row["val_loss"] = accuracy, mean_loss(scores)
+        self.selection.observe(self.step, accuracy, row["val_loss"])
         if self.settings.target_curves:
             for split, subsets in (("test", self.splits.test), ("rest", self.splits.rest)):
                 for subset in subsets:
@@ -108,11 +144,19 @@ class Training:
             "history": self.history,
         }
 
+    def _unstored_buffers(self) -> dict[str, Tensor]:
+        stored = self.method.state_dict()
+        return {name: each for name, each in self.method.named_buffers() if name not in stored}
+
     def _state(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._stateful().items()}
-        return {**parts, "step": self.step, "seconds": self.seconds}
+        buffers = self._unstored_buffers()
+        return {**parts, "buffers": buffers, "step": self.step, "seconds": self.seconds}
 
     def _load_state(self, state: dict[str, Any]) -> None:
+        self.step, self.earlier_seconds = state["step"], state["seconds"]
+        self.selection = self._new_selection()
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
-        self.step, self.earlier_seconds = state["step"], state["seconds"]
+        for name, buffer in self._unstored_buffers().items():
+            buffer.copy_(state["buffers"][name])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,22 @@ from .settings import Settings
 from .spec import TrialSpec, trial_id
 
 
-def default_settings(method: str, benchmark: str | None, model: str) -> dict[str, Any]:
-    """Every setting of a method, with its default on this benchmark and timm model."""
+def default_settings(
+    method: str, benchmark: str | None, model: str, chosen: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Every setting of a method, with its default on this benchmark and timm model.
+
+    Switches that are on in `chosen`, such as `swad`, bring defaults of their own.
+    """
+    defaults = dict(_plain_defaults(method, benchmark, model))
+    for switch, changes in load_method(method).switched_defaults(benchmark).items():
+        if (chosen or {}).get(switch, defaults[switch]):
+            defaults |= changes
+    return defaults
+
+
+@lru_cache
+def _plain_defaults(method: str, benchmark: str | None, model: str) -> dict[str, Any]:
     method_class = load_method(method)
     declared = {each.name: each.default for each in fields(method_class.settings_class())}
     return declared | {"exclude_leaks": benchmark is None} | method_class.defaults(benchmark, model)

@@ -3,6 +3,12 @@
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Literal
 
+from .errors import InputError
+from .models.weights import CLIP_NAMES
+
+CLASS_SLOT = "{class}"
+ENSEMBLES = ("imagenet", "imagenet7")
+
 
 def setting(
     default: Any,
@@ -56,13 +62,26 @@ class Settings:
     )
     keep_weights: bool = setting(True, "Store the selected weights.", in_id=False)
 
+    def __post_init__(self) -> None:
+        """Subclasses check their settings against each other here, after calling this."""
+
+    @property
+    def on_clip(self) -> bool:
+        """Whether the backbone is the image tower that goes with the `clip` anchors."""
+        return self.backbone in CLIP_NAMES
+
+    def unused(self) -> set[str]:
+        """The settings that, given the others, have no effect. The id leaves them out."""
+        return set()
+
     def identity(self) -> dict[str, Any]:
         """The part of these settings that a trial's id hashes."""
-        values = vars(self)
+        values, unused = vars(self), self.unused()
         return {
             declared.name: values[declared.name]
             for declared in fields(self)
             if declared.metadata.get("in_id", True)
+            and declared.name not in unused
             and values[declared.name] != declared.metadata.get("omit_at", MISSING)
         }
 
@@ -90,6 +109,14 @@ class TrainingSettings(Settings):
     grayscale: float = setting(0.1, "Chance that an image loses its colour.", ge=0, le=1)
     augment_validation: bool = setting(False, "Augment validation images, as DomainBed does.")
     eval_every: int = setting(300, "Steps between validations. The last step has one too.", ge=1)
+    swad: bool = setting(False, "End with SWAD's average of the weights, whatever the method.")
+    swad_start_window: int = setting(
+        3, "SWAD starts once the oldest of this many validation losses is their least.", ge=1, le=10
+    )
+    swad_patience: int = setting(6, "SWAD stops after this many high losses in a row.", ge=1)
+    swad_tolerance: float = setting(
+        0.3, "A loss is high once it exceeds the start window's mean by this share.", ge=0
+    )
     target_curves: bool = setting(
         False, "Also score the target at each validation. Selection still ignores it."
     )
@@ -98,19 +125,102 @@ class TrainingSettings(Settings):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.head_lr is None:
             object.__setattr__(self, "head_lr", self.lr)
 
+    @property
+    def frozen_steps(self) -> int:
+        """How many of the steps leave the backbone as it is."""
+        return min(self.freeze_backbone_steps, self.steps)
+
+    def unused(self) -> set[str]:
+        unused = super().unused()
+        if not self.swad:
+            unused |= {"swad_start_window", "swad_patience", "swad_tolerance"}
+        if self.frozen_steps == self.steps:
+            unused.add("lr")
+        return unused
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"freeze_backbone_steps": self.frozen_steps}
+
 
 @dataclass(frozen=True, kw_only=True)
-class AnchorSettings(Settings):
-    """What every method that classifies against text has."""
+class PromptSettings(Settings):
+    """What every method that classifies against text has. The id holds the texts themselves."""
 
-    anchors: Literal["clip"] = setting("clip", "The text encoder.")
-    # The id holds the prompts themselves.
     prompt: str = setting(
-        "a photo of a {class}", "A class's text.", in_id=False, pattern=r"\{class\}"
+        "a photo of a {class}",
+        "A class's text, or an ensemble: `imagenet` (80 templates) or `imagenet7`.",
+        in_id=False,
     )
+    descriptions: str | None = setting(
+        None,
+        "Texts for each class, in place of `prompt`: `lexical`, `shape` or a YAML file.",
+        in_id=False,
+        may_be_file=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if CLASS_SLOT not in self.prompt and self.prompt not in ENSEMBLES:
+            raise InputError(
+                f"prompt: {self.prompt!r:.80} needs {CLASS_SLOT} where the class's name goes, as "
+                f"in 'a photo of a {CLASS_SLOT}'. Or name an ensemble: {', '.join(ENSEMBLES)}."
+            )
+
+    @property
+    def encoder(self) -> str:
+        return "clip"
+
+    @property
+    def in_clip_space(self) -> bool:
+        """Whether the backbone's own embeddings lie beside the anchors from the start."""
+        return self.on_clip and self.encoder == "clip"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchorSettings(PromptSettings):
+    """For methods that work with any text encoder."""
+
+    anchors: Literal["clip", "minilm", "mpnet", "random"] = setting(
+        "clip", "The text encoder. `random` anchors are drawn from the seed."
+    )
+
+    @property
+    def encoder(self) -> str:
+        return self.anchors
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenSetSettings(PromptSettings):
+    """For methods that can name a class that they did not train on."""
+
+    open_set: bool = setting(
+        False, "Train on the known classes only, and score known and unseen ones apart."
+    )
+    known_classes: int | None = setting(
+        None, "With `open_set`, how many of the sorted classes are known. Empty means half.", ge=2
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.open_set and self.encoder == "random":
+            raise InputError("open_set: random anchors say nothing about an unseen class.")
+
+    def unused(self) -> set[str]:
+        return super().unused() | {"test_split" if self.open_set else "known_classes"}
+
+
+def count_known(settings: Settings, class_count: int) -> int:
+    """How many classes a trial trains on. They are the first ones."""
+    if not (isinstance(settings, OpenSetSettings) and settings.open_set):
+        return class_count
+    known = settings.known_classes or max(2, class_count // 2)
+    if known >= class_count:
+        raise InputError(f"open_set: with {known} of {class_count} classes known, none is unseen.")
+    return known
 
 
 def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:

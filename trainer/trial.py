@@ -79,15 +79,9 @@ def run_trial(
         {
             "trial_id": spec.id,
             "settings": spec.settings,
-            "targets": [
-                {
-                    "target_domain": each.subset.domain.name,
-                    "test_acc": each.accuracy,
-                    "n_test": len(each.subset.rows),
-                }
-                for each in test
-            ],
+            "targets": [_target_row(each, splits.known_count, dataset) for each in test],
             "selected_step": selected_step,
+            **(training.selection.details() if training else {}),
             "val_acc": mean_accuracy(val),
             "ranks": ranks.count,
             "resumed_from_step": training.resumed_from_step if training else 0,
@@ -98,6 +92,11 @@ def run_trial(
             "data_fingerprint": spec.data_fingerprint,
             "model": spec.weights["backbone"].model,
             "weights_sha256": spec.weights["backbone"].sha256,
+            "teachers": {
+                role: {"model": each.model, "sha256": each.sha256}
+                for role, each in spec.weights.items()
+                if role != "backbone"
+            },
             "method_version": spec.method_version,
             "precision_used": precision.name,
             "hardware": hardware.device_name(ranks.device),
@@ -122,6 +121,19 @@ def logging_to(files: TrialFiles) -> Iterator[None]:
     finally:
         package_log.removeHandler(handler)
         handler.close()
+
+
+def _target_row(scores: Scores, known_count: int, dataset: Dataset) -> Row:
+    row = {
+        "target_domain": scores.subset.domain.name,
+        "test_acc": scores.accuracy,
+        "n_test": len(scores.subset.rows),
+    }
+    if known_count < len(dataset.classes):
+        is_known = scores.subset.labels < known_count
+        row["known_acc"] = scores.accuracy_among(is_known)
+        row["unseen_acc"] = scores.accuracy_among(~is_known)
+    return row
 
 
 def _prediction_rows(scored: dict[str, list[Scores]], classes: list[str]) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
-from ..settings import Settings
+from ..settings import Settings, count_known
 from .dataset import Dataset, Domain
 
 
@@ -29,6 +29,7 @@ class Splits:
     test: list[Subset]
     rest: list[Subset]
     leaks: int  # source images identical to a target image, whether left out or not
+    known_count: int  # `train` and `val` hold this many of the classes, from the first
 
 
 def seed_hash(*parts: int | str) -> int:
@@ -47,11 +48,22 @@ def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
     target_digests = {digest for domain in targets for digest in domain.pixel_digests}
     train, val, test, rest = [], [], [], []
     leaks = 0
+    known_count = count_known(settings, len(dataset.classes))
+    is_open = known_count < len(dataset.classes)
     for index, domain in enumerate(dataset.domains):
-        seed = seed_hash(settings.seed, index)
-        kept, aside = split_rows(len(domain.paths), settings.holdout_fraction, seed)
+        # The open-set split is CLIPood's: over the known classes' images, with a seed of its own.
+        rows = np.flatnonzero(domain.labels < known_count)
+        seed = seed_hash(settings.seed, index, *(["base"] if is_open else []))
+        kept, aside = (rows[at] for at in split_rows(len(rows), settings.holdout_fraction, seed))
         if domain in targets:
-            if settings.test_split == "all":
+            if is_open:
+                if len(rows) in (0, len(domain.paths)):
+                    raise InputError(
+                        f"open_set: the target {domain.name!r} needs images both of the first "
+                        f"{known_count} classes and of the others."
+                    )
+                kept, aside = np.arange(len(domain.paths)), aside[:0]
+            elif settings.test_split == "all":
                 kept, aside = np.concatenate([kept, aside]), aside[:0]
             test.append(Subset(domain, kept))
             rest.append(Subset(domain, aside))
@@ -64,8 +76,8 @@ def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
         if not len(kept) or not len(aside):
             raise InputError(
                 f"domain {domain.name!r} has too few images to both train and validate on: "
-                f"{len(domain.paths)}, of which {leaked.sum()} are copies of target images."
+                f"{len(rows)}, of which {leaked[rows].sum()} are copies of target images."
             )
         train.append(Subset(domain, kept))
         val.append(Subset(domain, aside))
-    return Splits(train, val, test, rest, leaks)
+    return Splits(train, val, test, rest, leaks, known_count)

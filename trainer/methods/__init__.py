@@ -5,6 +5,7 @@ A method is referred to by its name, or by the path of a copy of the user's file
 
 import hashlib
 import sys
+import traceback
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module, util
@@ -18,16 +19,28 @@ from ..files import find_path, replacing
 if TYPE_CHECKING:
     from .base import Method
 
-METHODS = ("erm", "text_ib")
+METHODS = (
+    "text_ib",
+    "erm",
+    "linear_probe",
+    "zero_shot",
+    "coral",
+    "miro",
+    "sagm",
+    "gestur",
+    "clipood",
+    "rise",
+    "vl2v",
+)
 
 
 def locate_method(name: str, search: Sequence[Path], cache_folder: Path) -> str:
     """The reference for what a grid names. A user's file is copied, so edits cannot reach it."""
     if not name.endswith(".py"):
         if name not in METHODS:
-            raise InputError(unknown("method", name, METHODS))
+            raise InputError(f"{unknown('method', name, METHODS)} Or give a .py file's path.")
         return name
-    if (path := find_path(name, search)) is None:
+    if (path := find_path(name, search)) is None or not path.is_file():
         raise InputError(f"there is no file {name!r}, here or beside the grid.")
     code = path.read_bytes()
     copy = cache_folder / "methods" / hashlib.sha256(code).hexdigest()[:16] / path.name
@@ -51,7 +64,15 @@ def load_method(reference: str) -> "type[Method]":
         and each.__module__ == module.__name__
     ]
     if len(defined) != 1:
-        raise InputError(f"{Path(reference).name} must define one method, and has {len(defined)}.")
+        raise InputError(
+            f"{Path(reference).name} must define one subclass of Method, and has {len(defined)}."
+        )
+    settings_class = defined[0].settings_class()
+    if "__dataclass_fields__" not in vars(settings_class):
+        raise InputError(
+            f"{Path(reference).name}: {settings_class.__name__} needs "
+            "`@dataclass(frozen=True, kw_only=True)` above it."
+        )
     return defined[0]
 
 
@@ -66,5 +87,11 @@ def _import(path: Path) -> ModuleType:
     spec = util.spec_from_file_location(f"user_method_{path.parent.name}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        place = f"{path.name}{lines[-1] if lines else ''}"
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
     return module

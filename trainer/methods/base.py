@@ -4,14 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, get_type_hints
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ..models.anchors import Prompts
 from ..models.backbone import Backbone
-from ..settings import AnchorSettings, Settings, TrainingSettings
+from ..models.prompts import class_prompts
+from ..models.teacher import Teacher
+from ..settings import PromptSettings, Settings, TrainingSettings
 
 Tensors = dict[str, Tensor]
+
+# What CLIP multiplies its cosines by.
+CLIP_SCALE = 100.0
 
 
 @dataclass(frozen=True)
@@ -19,9 +26,10 @@ class Parts:
     """What a method is built from."""
 
     backbone: Backbone
-    teachers: dict[str, Backbone]
+    teachers: dict[str, Teacher]  # empty in a model that is rebuilt to predict
     anchors: Tensors
     class_count: int
+    known_count: int  # training sees this many of the classes, from the first
     source_count: int
 
 
@@ -29,12 +37,22 @@ class Parts:
 class Stage:
     steps: int
     frozen: Sequence[nn.Module] = ()
+    from_best: bool = False  # start from the best validation so far, and select afresh
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """A running average of the weights, which is what gets validated and stored."""
+
+    shares: np.ndarray  # for each step, the share of the average that its weights take
+    ends_at_last_step: bool = False  # otherwise, at the best validation
 
 
 class Method(nn.Module):
     """Subclasses name their settings class by annotating `settings`."""
 
     settings: Settings
+    anchors: Tensor  # the "classes" set of `prompts`. Another set, NAME, is `NAME_anchors`.
 
     # Raise this whenever a change to the method changes its numbers.
     version: ClassVar[int] = 1
@@ -43,6 +61,10 @@ class Method(nn.Module):
         super().__init__()
         self.settings = settings
         self.backbone = parts.backbone
+        self.teacher = dict(parts.teachers)
+        self.known_count = parts.known_count
+        for name, anchors in parts.anchors.items():
+            self.register_buffer("anchors" if name == "classes" else f"{name}_anchors", anchors)
 
     @classmethod
     def settings_class(cls) -> type[Settings]:
@@ -54,8 +76,13 @@ class Method(nn.Module):
         return {}
 
     @classmethod
+    def switched_defaults(cls, benchmark: str | None) -> dict[str, dict[str, Any]]:
+        """For a setting that is true or false, the defaults that change while it is true."""
+        return {}
+
+    @classmethod
     def teachers(cls, settings: Any) -> dict[str, str]:
-        """The backbones, by role, that it wants in `Parts.teachers`."""
+        """The frozen backbones, by role, that it wants in `self.teacher`. Only for training."""
         return {}
 
     @classmethod
@@ -63,14 +90,28 @@ class Method(nn.Module):
         cls, settings: Any, class_names: Sequence[str], sources: Sequence[str]
     ) -> dict[str, Prompts]:
         """The texts of each set of anchors that it wants in `Parts.anchors`."""
-        if not isinstance(settings, AnchorSettings):
+        if not isinstance(settings, PromptSettings):
             return {}
-        texts = tuple((settings.prompt.replace("{class}", name),) for name in class_names)
-        return {"classes": Prompts(settings.anchors, texts)}
+        return {"classes": class_prompts(settings, class_names)}
+
+    def features(self, images: Tensor) -> Tensor:
+        """The part of a prediction that only the backbone affects. Reused while it is frozen."""
+        return self.backbone(images)
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The rest of a prediction. Define either this or `logits`."""
+        raise NotImplementedError
 
     def logits(self, images: Tensor) -> Tensor:
         """`(images, classes)`, from images in [0, 1]. Each row depends on its own image only."""
-        raise NotImplementedError
+        return self.classify(self.features(images))
+
+    def use_classes(self, anchors: Tensor, is_known: Tensor) -> None:
+        """Predict other classes from now on. `is_known` marks those that it was trained on.
+
+        Only for methods with `OpenSetSettings`, whose logits follow from their anchors.
+        """
+        self.anchors = anchors.to(self.anchors)
 
 
 class TrainedMethod(Method):
@@ -79,12 +120,28 @@ class TrainedMethod(Method):
     A step has two halves. `encode` runs in mixed precision on one rank's images. `losses` runs in
     fp32 on the outputs of all ranks, so batch statistics are global without a method's help.
     Neither may wait for the device: no `.item()`, `unique` or selection by mask.
+
+    State that only training needs goes in buffers with `persistent=False`, updated in place.
+    Checkpoints hold those, and the stored weights do not.
     """
 
     settings: TrainingSettings
 
+    @classmethod
+    def switched_defaults(cls, benchmark: str | None) -> dict[str, dict[str, Any]]:
+        """SWAD's published settings."""
+        by_benchmark: dict[str | None, dict[str, Any]] = {
+            "vlcs": {"eval_every": 50, "swad_tolerance": 0.2},
+            "domainnet": {"eval_every": 500},
+        }
+        return {"swad": by_benchmark.get(benchmark, {"eval_every": 100})}
+
+    def averaging(self, steps: int) -> Averaging | None:
+        """The method's own average over `steps` steps, if it has one. SWAD replaces it."""
+        return None
+
     def stages(self) -> list[Stage]:
-        frozen_steps = min(self.settings.freeze_backbone_steps, self.settings.steps)
+        frozen_steps = self.settings.frozen_steps
         return [Stage(frozen_steps, [self.backbone]), Stage(self.settings.steps - frozen_steps)]
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -116,3 +173,22 @@ class TrainedMethod(Method):
 def cosines(embeddings: Tensor, anchors: Tensor) -> Tensor:
     """`(images, anchors)` cosines, in fp32 even under autocast: bf16 would make close ones tie."""
     return (normalize(embeddings.float())[:, None] * normalize(anchors)).sum(dim=2)
+
+
+def total_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """The length of all of them as one vector."""
+    return torch.stack(torch._foreach_norm(list(tensors))).norm()
+
+
+def beta_averaging(steps: int, shape: float) -> Averaging:
+    """CLIPood's mean of the start and of every step, weighted by a Beta(shape, shape) density."""
+    times = (np.arange(steps + 1) + 0.5) / (steps + 1)
+    density = (4 * times * (1 - times)) ** (shape - 1)
+    return Averaging((density / density.cumsum())[1:], ends_at_last_step=True)
+
+
+def published(
+    names: Sequence[str], rows: dict[str, Sequence[Any]], benchmark: str | None
+) -> dict[str, Any]:
+    """A benchmark's row in a table of defaults. Data without a row gets PACS's."""
+    return dict(zip(names, rows.get(benchmark or "pacs", rows["pacs"]), strict=True))

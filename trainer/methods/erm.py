@@ -22,12 +22,17 @@ class ERM(TrainedMethod):
         super().__init__(settings, parts)
         self.head = nn.Linear(parts.backbone.pooled_width, parts.class_count)
 
+    def features(self, images: Tensor) -> Tensor:
+        return self.backbone.pooled(self.backbone(images))
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
     def encode(self, images: Tensor, keys: Tensor) -> Tensors:
-        pooled = self.backbone.pooled(self.backbone(images))
-        return {"logits": self.head(keyed_dropout(pooled, self.settings.dropout, keys))}
+        return {"logits": self.head(self.dropped(self.features(images), keys))}
 
     def losses(self, outputs: Tensors, labels: Tensor) -> Tensors:
         return {"loss": cross_entropy(outputs["logits"], labels)}
 
-    def logits(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone.pooled(self.backbone(images)))
+    def dropped(self, features: Tensor, keys: Tensor) -> Tensor:
+        return keyed_dropout(features, self.settings.dropout, keys)

@@ -1,9 +1,8 @@
 """Text anchors: one unit vector per class, computed once and kept in the cache."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -11,11 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..files import hash_value, replacing
-from .weights import CLIP, find_weights
-
-CLIP_ARCHITECTURE = "ViT-B-16-quickgelu"
-ENCODERS = {"clip": f"{CLIP_ARCHITECTURE}/openai"}
-TEXTS_AT_ONCE = 64
+from .text_encoders import ENCODERS, embed_texts
 
 
 @dataclass(frozen=True)
@@ -24,10 +19,11 @@ class Prompts:
 
     encoder: str
     texts: tuple[tuple[str, ...], ...]
+    raw_mean: bool = False  # average the embeddings as they come, not at unit length
 
     @cached_property
     def key(self) -> str:
-        return hash_value([ENCODERS[self.encoder], self.texts])
+        return hash_value([ENCODERS[self.encoder], self.texts, *["raw mean"] * self.raw_mean])
 
 
 def load_anchors(key: str, cache: Path) -> Tensor:
@@ -39,27 +35,17 @@ def save_anchors(anchors: Tensor, key: str, cache: Path) -> None:
         save_file({"anchors": anchors}, scratch)
 
 
-@torch.no_grad()
 def ensure_anchors(prompts: Prompts, cache: Path) -> None:
     """Fill the cache. This is the only place that needs a text encoder."""
     if _path(prompts.key, cache).exists():
         return
-    model, tokenize = _clip(cache)
-    tokens = tokenize([text for texts in prompts.texts for text in texts])
-    embedded = torch.cat([model.encode_text(part) for part in tokens.split(TEXTS_AT_ONCE)])
-    per_anchor = normalize(embedded).split([len(texts) for texts in prompts.texts])
+    embedded = embed_texts(
+        prompts.encoder, [text for each in prompts.texts for text in each], cache
+    )
+    if not prompts.raw_mean:
+        embedded = normalize(embedded)
+    per_anchor = embedded.split([len(texts) for texts in prompts.texts])
     save_anchors(normalize(torch.stack([each.mean(0) for each in per_anchor])), prompts.key, cache)
-
-
-@lru_cache(maxsize=1)
-def _clip(cache: Path) -> tuple[Any, Any]:
-    import open_clip
-
-    # One file holds both of CLIP's towers.
-    weights = find_weights(CLIP, cache, download=True)
-    assert weights is not None
-    model = open_clip.create_model(CLIP_ARCHITECTURE, pretrained=weights.path)
-    return model.eval(), open_clip.get_tokenizer(CLIP_ARCHITECTURE)
 
 
 def _path(key: str, cache: Path) -> Path:

@@ -42,8 +42,10 @@ class Backbone(nn.Module):
         self.token_width = self.tokens(features).shape[-1]
 
     def forward(self, images: Tensor) -> Tensor:
-        normalised = (images - self.mean) / self.std
-        return self.net.forward_features(normalised.contiguous(memory_format=torch.channels_last))
+        return self.net.forward_features(self.normalised(images))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def tokens(self, features: Tensor) -> Tensor:
         """`(images, tokens, token_width)`: feature-map cells, or patches."""

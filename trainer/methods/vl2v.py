@@ -1,0 +1,67 @@
+"""VL2V (Addepalli et al., 2024): match frozen CLIP's embeddings of the image and of its class.
+
+On CLIP itself this is self-distillation (SD). Other backbones take two stages (ADiP).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from ..models.weights import CLIP
+from ..settings import OpenSetSettings, setting
+from .base import Stage, Tensors
+from .projected import ProjectedMethod, ProjectedSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class VL2VSettings(ProjectedSettings, OpenSetSettings):
+    projection_steps: int | None = setting(
+        None,
+        "Steps that train the projection, before the backbone's `steps`. Empty means as many.",
+        ge=1,
+        le=10**7,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.projection_steps is None:
+            object.__setattr__(self, "projection_steps", self.steps)
+
+    @property
+    def frozen_steps(self) -> int:
+        return 0
+
+    def unused(self) -> set[str]:
+        return super().unused() | (set() if self.has_head else {"projection_steps"})
+
+
+class VL2V(ProjectedMethod):
+    settings: VL2VSettings
+
+    @classmethod
+    def defaults(cls, benchmark: str | None, model: str) -> dict[str, Any]:
+        """No rate is published for self-distillation. It gets the lowest of the paper's search."""
+        return {"swad": True, "lr": 5e-6 if model == CLIP else 5e-5}
+
+    @classmethod
+    def teachers(cls, settings: VL2VSettings) -> dict[str, str]:
+        return {"clip": CLIP}
+
+    def stages(self) -> list[Stage]:
+        if not self.settings.has_head:
+            return [Stage(self.settings.steps)]
+        assert self.settings.projection_steps
+        return [
+            Stage(self.settings.projection_steps, [self.backbone]),
+            Stage(self.settings.steps, [self.project], from_best=True),
+        ]
+
+    def encode(self, images: Tensor, keys: Tensor) -> Tensors:
+        return {"embeddings": self.embed(images), "teacher": self.teacher["clip"].embed(images)}
+
+    def losses(self, outputs: Tensors, labels: Tensor) -> Tensors:
+        image = -cosine_similarity(outputs["embeddings"], outputs["teacher"]).mean()
+        text = -cosine_similarity(outputs["embeddings"], self.anchors[labels]).mean()
+        return {"loss": (image + text) / 2, "loss_image": image, "loss_text": text}
