@@ -1,6 +1,6 @@
 """What a method is: settings, a model, named losses and a prediction. The loop does the rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, get_type_hints
 
@@ -188,7 +188,7 @@ def beta_averaging(steps: int, shape: float) -> Averaging:
 
 
 def published(
-    names: Sequence[str], rows: dict[str, Sequence[Any]], benchmark: str | None
+    names: Sequence[str], rows: Mapping[str, Sequence[Any]], benchmark: str | None
 ) -> dict[str, Any]:
     """A benchmark's row in a table of defaults. Data without a row gets PACS's."""
     return dict(zip(names, rows.get(benchmark or "pacs", rows["pacs"]), strict=True))
