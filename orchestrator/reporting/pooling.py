@@ -18,7 +18,6 @@ PROVENANCE = (
     "method_version",
     "preprocessing_version",
     "prompts_key",
-    "imported",
 )
 # Settings that tell a pool's trials apart, or change no figure.
 NOT_POOLED_ON = ("seed", "held_out", "keep_weights", "checkpoint_every")

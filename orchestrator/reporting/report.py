@@ -1,12 +1,13 @@
 """Build a grid's tables, or the leaderboard."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from trainer.errors import InputError, blaming
 
-from ..grid import Grid
+from ..grid import Grid, load_grid, parse_assignment
 from ..layout import DEFAULT_LAYOUT, ErrorBar, Layout
 from ..lookup import resolve_grid
 from ..privacy import without_paths
@@ -23,13 +24,22 @@ from .selection import Selector
 
 
 @dataclass(frozen=True)
-class Options:
-    """What a command may change of a grid's report. None leaves it to the grid."""
+class Request:
+    """What a command asks for. None leaves a choice to the grid."""
 
+    grid: Path | None  # None asks for the leaderboard
+    assignments: Sequence[str] = ()
+    only: Sequence[str] = ()
     rule: Rule | None = None
     error_bar: ErrorBar | None = None
-    where: dict[str, list[Any]] = field(default_factory=dict)
     with_quotes: bool = True
+
+    @property
+    def where(self) -> dict[str, list[Any]]:
+        where: dict[str, list[Any]] = {}
+        for key, value in (parse_assignment(each, "--only") for each in self.only):
+            where.setdefault(key, []).extend(value if isinstance(value, list) else [value])
+        return where
 
 
 @dataclass(frozen=True)
@@ -42,22 +52,25 @@ class Report:
     store: Store
 
 
-def build_report(grid: Grid | None, workspace: Workspace, options: Options) -> Report:
+def build_report(request: Request, workspace: Workspace) -> Report:
     store = Store(workspace.results)
-    if grid is None:
-        rule = options.rule or "source"
-        if not (tables := leaderboard(store, rule, options.where)):
-            narrowed = store.results() and (options.where or rule != "source")
+    if request.grid is None:
+        if request.assignments:
+            raise InputError("--set changes a grid. To narrow the leaderboard, use --only.")
+        rule = request.rule or "source"
+        if not (tables := leaderboard(store, rule, request.where)):
+            narrowed = store.results() and (request.where or rule != "source")
             suffix = " that these options can use" if narrowed else ""
             raise InputError(f"{store.root} holds no finished trial{suffix}.")
-        return Report("Leaderboard", tables, rule, options.error_bar or "sd", Names(), store)
+        return Report("Leaderboard", tables, rule, request.error_bar or "sd", Names(), store)
+    grid = load_grid(request.grid, request.assignments)
     file, stored = grid.file, resolve_grid(grid, workspace, store)
-    rule = options.rule or file.selection.rule
+    rule = request.rule or file.selection.rule
     selector = Selector(store, rule, stored.trials)
     tables = []
     for at, layout in enumerate(file.tables or [DEFAULT_LAYOUT]):
         with blaming(f"{grid.path}: tables[{at}]" if file.tables else grid.path):
-            tables += _tables(grid, stored, layout, selector, options)
+            tables += _tables(grid, stored, layout, selector, request)
     if not tables:
         raise InputError(f"{grid.path}: no trial is left for any table. Check --only.")
     if stored.assignments:
@@ -66,7 +79,7 @@ def build_report(grid: Grid | None, workspace: Workspace, options: Options) -> R
         for table in tables:
             table.notes.append(note)
     names = Names(file.labels, with_titles=bool(file.tables))
-    return Report(grid.name, tables, rule, options.error_bar or file.error_bar, names, store)
+    return Report(grid.name, tables, rule, request.error_bar or file.error_bar, names, store)
 
 
 def axes_of(grid: Grid, stored: StoredGrid) -> list[str]:
@@ -89,20 +102,20 @@ def select_scores(
 
 
 def _tables(
-    grid: Grid, stored: StoredGrid, layout: Layout, selector: Selector, options: Options
+    grid: Grid, stored: StoredGrid, layout: Layout, selector: Selector, request: Request
 ) -> list[Table]:
-    shown = [*layout.keys, *layout.where, *options.where]
+    shown = [*layout.keys, *layout.where, *request.where]
     scores = select_scores(stored, selector, shown, layout.metric)
     if layout.imported:
         scores += _imported(scores, selector, layout.metric)
     scores = keep(scores, layout.where)
     if not scores and not stored.assignments:
         raise InputError("where: this leaves no trial.")
-    scores = keep(scores, options.where)
+    scores = keep(scores, request.where)
     _check_metrics(scores)
     name_versions(list({score.pool: None for score in scores}))
     tables = pivot(scores, layout, axes_of(grid, stored))
-    if layout.quoted and options.with_quotes:
+    if layout.quoted and request.with_quotes:
         with blaming("quoted"):
             quotes = load_quotes(layout.quoted, grid.path)
             for table in tables:
@@ -115,7 +128,7 @@ def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> l
     store, keys = selector.store, ("dataset", "backbone", "held_out")
     grids = [grid.trials for grid in store.grids()]
     selector = Selector(store, selector.rule, (trial for trials in grids for trial in trials))
-    pools = [pool for pool in pool_trials(grids, store.results()) if pool.settings["imported"]]
+    pools = [pool for pool in pool_trials(grids, store.results()) if "imported" in pool.settings]
     wanted = {score.place(keys) for score in own}
     spelling = {canonical("dataset", place[0][1]): place[0][1] for place in wanted}
     for pool in pools:

@@ -1,7 +1,9 @@
 """A table as text, with its marks and notes: what every format prints."""
 
+import itertools
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -41,6 +43,12 @@ class Sheet:
     headings: list[list[str]]  # for each column, from the top down
     blocks: dict[str, list[Line]] = field(default_factory=dict)  # by heading, which may be empty
     notes: list[str] = field(default_factory=list)
+
+    def spans(self) -> Iterator[list[tuple[str, int]]]:
+        """Each row of headings above the last: a heading, and how many columns it covers."""
+        for depth in range(1, len(self.headings[0])):
+            runs = itertools.groupby(each[:depth] for each in self.headings)
+            yield [(above[-1], len(list(run))) for above, run in runs]
 
 
 def percent(value: float) -> str:

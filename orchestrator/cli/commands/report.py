@@ -1,8 +1,11 @@
 """`orchestrate report`."""
 
-from typer import Typer
+from typing import Annotated, Literal
+
+from typer import Option, Typer
 
 from ..options import Assignments, Cache, Data, OptionalGridPath, Results
+from ..report_options import Format, Only, Out, Select, Standalone
 
 app = Typer()
 
@@ -11,17 +14,30 @@ app = Typer()
 def report(
     grid: OptionalGridPath = None,
     assignments: Assignments = None,
+    format_name: Format = None,
+    out: Out = None,
+    standalone: Standalone = False,
+    select: Select = None,
+    only: Only = None,
+    error_bar: Annotated[
+        Literal["sd", "se", "domainbed"] | None, Option(help="By default the grid's, else sd.")
+    ] = None,
+    quoted: Annotated[bool, Option(help="Show the figures that the grid quotes.")] = True,
     results: Results = None,
     data: Data = None,
     cache: Cache = None,
 ) -> None:
     """Print a grid's tables, or the leaderboard of all results."""
-    from ...grid import load_grid
-    from ...reporting.markdown import to_markdown
-    from ...reporting.report import Options, build_report
+    from ...reporting.output import Output
+    from ...reporting.records import cell_records
+    from ...reporting.report import Request, build_report
     from ...reporting.sheets import make_sheet
     from ...workspace import Workspace
 
-    loaded = load_grid(grid, assignments or ()) if grid else None
-    built = build_report(loaded, Workspace.at(results, data, cache), Options())
-    print(to_markdown([make_sheet(table, built) for table in built.tables]), end="")
+    request = Request(grid, assignments or (), only or (), select, error_bar, quoted)
+    built = build_report(request, Workspace.at(results, data, cache))
+    Output(format_name, out, standalone).write(
+        built,
+        lambda: [make_sheet(table, built) for table in built.tables],
+        lambda: cell_records(built),
+    )

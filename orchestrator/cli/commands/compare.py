@@ -1,0 +1,45 @@
+"""`orchestrate compare`."""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ..options import Assignments, Cache, Data, OptionalGridPath, Results
+from ..report_options import Format, Only, Out, Select, Standalone
+
+app = Typer()
+
+
+@app.command()
+def compare(
+    grid: OptionalGridPath = None,
+    against: Annotated[
+        str | None, Option(metavar="METHOD", help="Compare with this row only, not all pairs.")
+    ] = None,
+    every_column: Annotated[
+        bool, Option("--every-column", help="Compare on each column, not only on the average.")
+    ] = False,
+    assignments: Assignments = None,
+    format_name: Format = None,
+    out: Out = None,
+    standalone: Standalone = False,
+    select: Select = None,
+    only: Only = None,
+    results: Results = None,
+    data: Data = None,
+    cache: Cache = None,
+) -> None:
+    """Say which differences between a table's rows are beyond the noise of seeds."""
+    from ...reporting import comparison
+    from ...reporting.output import Output
+    from ...reporting.report import Request, build_report
+    from ...workspace import Workspace
+
+    request = Request(grid, assignments or (), only or (), select, with_quotes=False)
+    built = build_report(request, Workspace.at(results, data, cache))
+    found = comparison.compare(built, against, every_column)
+    Output(format_name, out, standalone).write(
+        built,
+        lambda: comparison.comparison_sheets(built, found),
+        lambda: comparison.comparison_records(built, found),
+    )

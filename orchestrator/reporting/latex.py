@@ -1,0 +1,131 @@
+"""Sheets as LaTeX tables for pdflatex. They need the packages booktabs and graphicx."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from .sheets import Line, Sheet, Text
+
+LINES_A_PAGE = 40
+
+SYMBOLS = {
+    **{each: f"\\{each}" for each in "#$%&_{}"},
+    **{each: f"{{{each}}}" for each in "[]*"},  # after `\\` these would be read as its options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
+    "–": "{--}",
+    "—": "{---}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "§": r"\S{}",
+    "≠": r"$\neq$",
+    "√": r"$\surd$",
+    "→": r"$\rightarrow$",
+    "✓": r"$\surd$",
+    "✗": r"$\times$",
+}
+AS_THEY_ARE = "ßæÆøØœŒłŁı¡¿°µ‘’“”…"
+ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+MINUS = re.compile(r"(?<![^ ])-(?=\d)")
+STYLES = {"best": r"\textbf", "second": r"\underline", "quoted": r"\textit"}
+
+PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{booktabs,graphicx}
+\begin{document}
+"""
+
+
+def to_latex(sheets: list[Sheet], *, standalone: bool = False) -> str:
+    tables = [table for sheet in sheets for table in _tables(sheet)]
+    if not standalone:
+        return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(tables)
+    # LaTeX holds only so many floats at once.
+    return PREAMBLE + "".join(f"{each}\\clearpage\n" for each in tables) + "\\end{document}\n"
+
+
+def escape(text: str) -> str:
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    return re.sub(r"-(?=-)|'(?=')|[^ -~]|[#$%&_{}\[\]*\\~^<>|\"`]", _character, text)
+
+
+def _character(match: re.Match[str]) -> str:
+    character = match[0]
+    if character in "-'":  # two in a row would be joined into one sign
+        return character + "{}"
+    if character in SYMBOLS:
+        return SYMBOLS[character]
+    if character in AS_THEY_ARE:
+        return character
+    if character in GREEK:
+        name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.capitalize() if character.isupper() else name.lower()}$"
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
+        return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
+    return f"{{[U+{ord(character):04X}]}}"  # pdflatex's standard fonts have no such character
+
+
+def _tables(sheet: Sheet) -> Iterator[str]:
+    width = len(sheet.label_headings) + len(sheet.headings)
+    body = []
+    for heading, lines in sheet.blocks.items():
+        spanning = rf"\multicolumn{{{width}}}{{l}}{{\textit{{{escape(heading)}}}}} \\"
+        body += [f"\\midrule\n{spanning}"] * bool(heading) + [_line(line) for line in lines]
+    for start in range(0, len(body), LINES_A_PAGE):
+        rows = body[start : start + LINES_A_PAGE]
+        notes = "".join(f"{escape(note)}\\par\n" for note in sheet.notes)
+        parts = [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            rf"\caption{{{escape(sheet.title)}{' (continued)' * (start > 0)}}}",
+            r"\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{'l' * len(sheet.label_headings)}{'c' * len(sheet.headings)}}}",
+            r"\toprule",
+            *_head(sheet),
+            *[r"\midrule"] * (not rows[0].startswith(r"\midrule")),
+            *rows,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            rf"\par\smallskip{{\footnotesize\raggedright {notes}}}",
+            r"\end{table}",
+        ]
+        yield "\n".join(parts) + "\n"
+
+
+def _head(sheet: Sheet) -> Iterator[str]:
+    for spans in sheet.spans():
+        cells, rules, at = [""] * len(sheet.label_headings), "", len(sheet.label_headings)
+        for heading, count in spans:
+            cells.append(rf"\multicolumn{{{count}}}{{c}}{{{escape(heading)}}}")
+            rules, at = rules + rf"\cmidrule(lr){{{at + 1}-{at + count}}}", at + count
+        yield " & ".join(cells) + rf" \\ {rules}"
+    last = itertools.chain(sheet.label_headings, (each[-1] for each in sheet.headings))
+    yield " & ".join(map(escape, last)) + r" \\"
+
+
+def _line(line: Line) -> str:
+    return " & ".join([*map(escape, line.labels), *map(_text, line.texts)]) + r" \\"
+
+
+def _text(text: Text) -> str:
+    figure, rest = (MINUS.sub("$-$", escape(each)) for each in (text.figure, text.rest))
+    styled = f"{STYLES[text.style]}{{{figure}}}" if text.style else figure
+    return styled + " " * text.rest.startswith(" ") + rest

@@ -1,0 +1,1 @@
+"""Move results between folders: bundles, merging, and imports."""

@@ -1,0 +1,57 @@
+"""A bundle: a results folder that holds what tables need, and nothing private."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from trainer.errors import InputError
+from trainer.files import write_json
+from trainer.record import TrialFiles, write_parquet
+
+from ..privacy import without_paths
+from ..store import PlannedTrial, Store, StoredGrid
+
+STEPS_KEPT = 100
+
+
+def write_bundle(store: Store, folder: Path, grids: list[StoredGrid] | None, *, small: bool) -> int:
+    """Bundle the finished trials of `grids`, or all. Returns how many there are."""
+    results = store.results()
+    if grids is not None:
+        wanted = {trial.id for grid in grids for trial in grid.trials}
+        results = {key: each for key, each in results.items() if key in wanted}
+    if not results:
+        raise InputError(f"{store.root} holds no finished trial to bundle.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder. Name a new one.")
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        bundle = Store(Path(scratch, "bundle"))
+        bundle.create()
+        for trial_id, result in results.items():
+            source, target = store.trial(trial_id), bundle.trial(trial_id)
+            write_json(target.result, without_paths(result), durable=False)
+            _copy_records(source, target, small)
+        for grid in store.grids() if grids is None else grids:
+            bundle.save_grid(_without_paths(grid))
+        bundle.rebuild_table()
+        bundle.root.replace(folder)
+    return len(results)
+
+
+def _copy_records(source: TrialFiles, target: TrialFiles, small: bool) -> None:
+    if not small:
+        for path in (source.metrics, source.predictions):
+            if path.exists():
+                shutil.copyfile(path, target.folder / path.name)
+    elif rows := source.read_metrics():
+        stride = max(1, len(rows) // STEPS_KEPT)
+        kept = [row for at, row in enumerate(rows) if at % stride == 0 or "val_acc" in row]
+        write_parquet(target.metrics, kept)
+
+
+def _without_paths(grid: StoredGrid) -> StoredGrid:
+    trials = [PlannedTrial(**without_paths(vars(trial))) for trial in grid.trials]
+    return replace(grid, assignments=without_paths(grid.assignments), trials=trials)
