@@ -61,16 +61,18 @@ def serve(destination: Destination, port: int | None, browser: bool, say: Say) -
         if not mirror.watcher.store.trial_ids():
             say(f"{destination.results} holds no trials yet.")
         try:
-            page = mirror.open(mirror.trials).page
+            experiments = {view: mirror.open(view) for view in mirror.views}
         except Exception as error:
             reason = without_passwords(str(error))
             raise TrackingError(f"Could not open MLflow's store: {reason}") from error
+        page = experiments[mirror.trials].page
         if destination.is_server:
             listener.close()
             link, wait = f"{destination.address}/{page}", threading.Event().wait
             say("Mirroring to this server until Ctrl-C.")
         else:
-            root, wait = _local_server(mirror, listener, say)
+            columns = {each.id: view.columns for view, each in experiments.items()}
+            root, wait = _local_server(mirror, listener, columns, say)
             link = root + page
         with (
             _mirroring_meanwhile(mirror),
@@ -84,7 +86,7 @@ def serve(destination: Destination, port: int | None, browser: bool, say: Say) -
 
 
 def _local_server(
-    mirror: Mirror, listener: socket.socket, say: Say
+    mirror: Mirror, listener: socket.socket, columns: dict[str, tuple[str, ...]], say: Say
 ) -> tuple[str, Callable[..., Any]]:
     """The UI's address, and the function that serves it."""
     import uvicorn
@@ -95,8 +97,9 @@ def _local_server(
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = destination.artifacts
     with warnings.catch_warnings(action="ignore"):  # MLflow's, about its own dependencies
         from .gate import Gate
+        from .page import index_page
 
-    gate = Gate(lambda: still_holds(mirror.lease))
+    gate = Gate(index_page(columns), lambda: still_holds(mirror.lease))
     say(
         f"The dashboard of {destination.results} is at this link. Whoever has it can get in.\n"
         "From another machine, first run there:\n"

@@ -19,7 +19,7 @@ DAMAGED = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 log = logging.getLogger(__name__)
 
 
-def prepare(database: Path, *, check_every_page: bool = False) -> None:
+def prepare(database: Path, ledger: Path, *, check_every_page: bool = False) -> None:
     """Make the file anew if it is missing or damaged. Raise if it is locked."""
     try:
         if database.exists() and _has_tables(database, check_every_page):
@@ -29,6 +29,7 @@ def prepare(database: Path, *, check_every_page: bool = False) -> None:
             raise
         kept = database.replace(database.with_name(f"{database.name}.damaged"))
         log.warning("%s is damaged, and will be rebuilt. The old file is %s.", database, kept)
+    ledger.unlink(missing_ok=True)
     # MLflow's migrations cannot be resumed, and are slow on a network disk.
     with tempfile.TemporaryDirectory() as folder, replacing(database) as scratch:
         fresh = Path(folder) / database.name

@@ -1,7 +1,6 @@
 """Write runs to an MLflow experiment. Each write can be repeated, or cut off, without harm."""
 
 import getpass
-import json
 import posixpath
 from collections.abc import Iterator
 from math import isclose
@@ -18,6 +17,9 @@ from trainer.spec import DISTRIBUTION
 from .analyses import Analyses
 from .content import LONGEST_NAME, Content, Point, View
 from .destination import Destination
+
+# Without it, MLflow guesses that an experiment holds a language model's traces.
+KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class RefusedError(Exception):
@@ -42,7 +44,7 @@ class Experiment:
         if found and holds_files and found.artifact_location != artifacts:
             found = self._set_aside(found.experiment_id, name)
         if not found:
-            found = client.get_experiment(client.create_experiment(name, artifacts, _tags(view)))
+            found = client.get_experiment(client.create_experiment(name, artifacts, KIND))
         self.id: str = found.experiment_id
         # Several results folders may share an experiment on a server.
         owner = "" if destination.database else f".{hash_value(str(destination.results))}"
@@ -52,8 +54,7 @@ class Experiment:
     @property
     def page(self) -> str:
         """Without `workflowType`, a browser's first visit shows traces and no runs."""
-        query = f"workflowType=machine_learning&viewStateShareKey={DISTRIBUTION}"
-        return f"#/experiments/{self.id}/runs?{query}"
+        return f"#/experiments/{self.id}/runs?workflowType=machine_learning"
 
     def set_seal(self, seal: str) -> None:
         if seal != self.seal:
@@ -150,14 +151,6 @@ class Experiment:
         else:
             ended = max(content.ended, run.info.start_time)
             self.client.set_terminated(run.info.run_id, content.status, ended)
-
-
-def _tags(view: View) -> dict[str, str]:
-    return {
-        # Without it, MLflow guesses that an experiment holds a language model's traces.
-        "mlflow.experimentKind": "custom_model_development",
-        f"mlflow.sharedViewState.{DISTRIBUTION}": json.dumps({"selectedColumns": view.columns}),
-    }
 
 
 def _artifact_paths(artifacts: ArtifactRepository, folder: str | None = None) -> Iterator[str]:

@@ -5,9 +5,7 @@ A cookie would not do: browsers send it to every port, and so to any user's serv
 
 import secrets
 from collections.abc import Callable
-from pathlib import Path
 
-import mlflow.server
 from mlflow.server.asgi import app
 from starlette.datastructures import MutableHeaders
 from starlette.responses import HTMLResponse, PlainTextResponse
@@ -19,22 +17,15 @@ HEADERS = {
     "referrer-policy": "same-origin",
 }
 
-# An open page asks for new points every 30 s, and MLflow has no setting for that.
-REFRESH_SOONER = """<script>
-for (const name of ["setTimeout", "setInterval"]) {
-  const start = window[name];
-  window[name] = (task, wait, ...rest) =>
-    start(task, wait === 30000 && !/abort/.test(task) ? 5000 : wait, ...rest);
-}
-</script>"""
+# MLflow's chat assistant would send results to a language model, and run its commands.
+ASSISTANT = "ajax-api/3.0/mlflow/assistant"
 
 
 class Gate:
-    def __init__(self, is_open: Callable[[], bool]) -> None:
+    def __init__(self, index: str, is_open: Callable[[], bool]) -> None:
         self.secret = secrets.token_urlsafe(24)
         self.is_open = is_open
-        index = Path(str(mlflow.server.app.static_folder), "index.html").read_text()
-        self.index = index.replace("</head>", f"{REFRESH_SOONER}</head>")
+        self.index = index
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -48,6 +39,8 @@ class Gate:
             answer = PlainTextResponse("Open the link that `orchestrate dashboard` printed.", 403)
         elif not self.is_open():
             answer = PlainTextResponse("Another process has taken over MLflow's store.", 503)
+        elif path.startswith(ASSISTANT):
+            answer = PlainTextResponse("This dashboard has no assistant.", 404)
         elif not path:
             answer = HTMLResponse(self.index)
         inner = {"path": f"/{path}", "raw_path": scope["raw_path"][1 + len(self.secret) :]}

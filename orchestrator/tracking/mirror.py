@@ -14,6 +14,7 @@ from .analyses import Analyses
 from .content import RUNNING, View
 from .destination import Destination, configure_mlflow, still_holds, without_passwords
 from .ledger import Ledger, Sent, read_ledger, write_ledger
+from .standings import Standings
 from .trials import Trials
 from .watcher import Watcher
 
@@ -41,7 +42,11 @@ class Mirror:
         self.lease = lease or destination.lease()
         self.watcher = Watcher(Store(destination.results))
         self.trials = Trials(self.watcher)
-        self.views: list[View] = [self.trials, Analyses(destination.results)]
+        self.views: list[View] = [
+            self.trials,
+            Standings(self.watcher),
+            Analyses(destination.results),
+        ]
         self.problem = ""  # why the last pass failed
         self.failed_slowly = False
         self.left_out: set[str] = set()
@@ -89,8 +94,8 @@ class Mirror:
         from .database import prepare
 
         self._check_lease()
-        if self.destination.database:
-            prepare(self.destination.database, check_every_page="malformed" in self.problem)
+        if database := self.destination.database:
+            prepare(database, self.destination.ledger, check_every_page="malformed" in self.problem)
 
     def _experiment(self, view: View) -> "Experiment":
         from .experiment import Experiment
@@ -102,7 +107,11 @@ class Mirror:
         """Whether nothing is left for a further pass."""
         sent = ledger[view.name]
         before = replace(sent, marks=dict(sent.marks))
-        marks = view.marks()
+        try:
+            marks = view.marks()
+        except Exception as error:
+            self._leave_out(f"the {view.name}", f"cannot be read: {error!r}")
+            return True
         due: list[str] = []
         if marks or sent.marks:
             experiment = self._experiment(view)

@@ -9,6 +9,7 @@ from trainer.files import hash_value, read_json
 from trainer.record import Row
 from trainer.settings import flat_settings
 
+from ..privacy import short_name
 from ..store import PlannedTrial
 from .content import Content, Point, as_texts, valid_name
 from .watcher import Watcher
@@ -25,7 +26,7 @@ class Trials:
     key_tag = "trial_id"
     columns: tuple[str, ...] = (
         *(f"metrics.`{key}`" for key in ("loss", "val_acc", "selected_val_acc", "test_acc")),
-        *(f"params.`{key}`" for key in ("method", "held_out", "seed")),
+        *(f"params.`{key}`" for key in ("dataset", "backbone", "method", "held_out", "seed")),
     )
 
     def __init__(self, watcher: Watcher) -> None:
@@ -71,7 +72,7 @@ def curve_points(rows: list[Row], steps: int) -> Iterator[Point]:
 
 def _short_names(settings: dict[str, Any]) -> dict[str, Any]:
     """In a narrow column, a path would hide the rest of the run's name."""
-    return settings | {key: settings[key].rpartition("/")[2] for key in ("dataset", "method")}
+    return settings | {key: short_name(settings[key]) for key in ("dataset", "backbone", "method")}
 
 
 def _add_result(content: Content, result: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ from collections import deque
 from contextlib import suppress
 from itertools import islice
 
+from trainer.files import hash_file, hash_value
+
 from ..store import Store
 from .content import RUNNING
 
@@ -25,9 +27,12 @@ class Watcher:
         self.unswept: deque[str] = deque()
         self.grids: list[list[str]] = []
         self.grids_changed = 0
+        self.grids_version = ""
 
     def look(self) -> None:
         """Look at new and running trials, those next in line, and a share of the rest."""
+        with suppress(OSError, ValueError):
+            self._read_grids()
         known = self.marks
         self.marks = {each: known.get(each, NOT_STARTED) for each in self.store.trial_ids()}
         urgent = {each for each in self.marks if known.get(each, RUNNING) == RUNNING}
@@ -42,13 +47,17 @@ class Watcher:
         for trial_id in filter(self._is_unfinished, self.marks):
             self._look_at(trial_id)
 
+    def _read_grids(self) -> None:
+        folder = self.store.root / "grids"
+        changed = folder.stat().st_mtime_ns if folder.exists() else 0
+        if changed != self.grids_changed:
+            self.grids = [[t.id for t in grid.trials if t.id] for grid in self.store.grids()]
+            # Every run rewrites its grid's file, mostly with the same content.
+            self.grids_version = hash_value(sorted(map(hash_file, folder.glob("*.json"))))
+            self.grids_changed = changed
+
     def _next_in_line(self) -> set[str]:
         """Trials start in their grid's order."""
-        with suppress(OSError, ValueError):
-            changed = (self.store.root / "grids").stat().st_mtime_ns
-            if changed != self.grids_changed:
-                self.grids = [[t.id for t in grid.trials if t.id] for grid in self.store.grids()]
-                self.grids_changed = changed
         return {
             trial_id
             for grid in self.grids

@@ -1,0 +1,68 @@
+"""A run for each row of the leaderboard."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from trainer.files import hash_value
+
+from ..store import Store
+from .content import Content, as_texts, valid_name
+from .watcher import FINISHED, Watcher
+
+if TYPE_CHECKING:
+    from ..reporting.leaderboard import Aggregate
+
+
+class Standings:
+    name = "leaderboard"
+    key_tag = "leaderboard_row"
+    columns: tuple[str, ...] = (
+        *(f"metrics.`{key}`" for key in ("rank", "mean", "std", "seeds")),
+        *(f"params.`{key}`" for key in ("dataset", "method", "backbone")),
+    )
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.store = Store(watcher.store.root)
+        self.finished: dict[str, str] = {}
+        self.version = self.ranked_version = ""
+        self.rows: dict[str, Aggregate] = {}
+
+    def look(self) -> str:
+        marks = self.watcher.marks
+        finished = {key: mark for key, mark in marks.items() if mark.startswith(FINISHED)}
+        if not self.finished.items() <= finished.items():
+            self.store = Store(self.store.root)  # it remembers the results that it has read
+        self.finished = finished
+        # A grid says which trials a row still lacks.
+        self.version = hash_value([finished, self.watcher.grids_version])
+        return self.version
+
+    def marks(self) -> dict[str, str]:
+        if not self.finished:
+            return {}
+        if self.ranked_version != self.version:
+            from ..reporting.leaderboard import aggregates
+
+            self.rows = {hash_value(_params(row)): row for row in aggregates(self.store)}
+            self.ranked_version = self.version
+        return {key: hash_value(asdict(row)) for key, row in self.rows.items()}
+
+    def content(self, key: str) -> Content:
+        row = self.rows[key]
+        params = _params(row)
+        figures = {"rank": row.rank, "mean": row.mean, "std": row.std, "seeds": row.seeds}
+        figures |= {valid_name(f"test_acc/{name}"): mean for name, mean in row.columns.items()}
+        return Content(
+            name=" ".join(params.values()),
+            params=as_texts(params),
+            tags=as_texts({"complete": row.mean is not None, "trials": len(row.trial_ids)}),
+            figures={name: value for name, value in figures.items() if value is not None},
+        )
+
+
+def _params(row: "Aggregate") -> dict[str, str]:
+    dataset = "(overall)" if row.dataset is None else row.dataset
+    return {"dataset": dataset, "backbone": row.backbone, "method": row.method} | (
+        {"variant": row.variant} if row.variant else {}
+    )
