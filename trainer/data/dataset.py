@@ -89,8 +89,7 @@ class Dataset:
             paths, digests, pixels = (
                 rows[key].to_pylist() for key in ("path", "digest", "pixel_digest")
             )
-            listed = (
-                rows["in_test_list"].to_numpy() if "in_test_list" in rows.schema.names else None
-            )
+            has_lists = "in_test_list" in rows.column_names
+            listed = rows["in_test_list"].to_numpy() if has_lists else None
             domains.append(Domain(name, paths, rows["label"].to_numpy(), digests, pixels, listed))
         return cls(Path(header["root"]), domains, header["classes"], header["class_names"])

@@ -1,8 +1,8 @@
 """Find the domains and classes in a tree of folders."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ..errors import InputError
 from .benchmarks import Benchmark
@@ -34,7 +34,8 @@ def list_folders(tree: Tree, benchmark: Benchmark | None = None) -> Listing:
             + (f"Its images are like {found[0]}." if found else "It holds no images.")
         )
 
-    wrappers = os.path.commonprefix([folder[: -len(rests[folder])] for folder in kept])
+    levels = zip(*(folder[: -len(rests[folder])] for folder in kept), strict=False)
+    wrappers = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
     listing = Listing(tree.root, tree.root.joinpath(*wrappers))
     listing.fill(
         (domain, rest[0], _entries(tree.images[folder], folder[len(wrappers) :], rest[1:]))

@@ -50,10 +50,8 @@ class Scan:
 
     def usable(self, name: str) -> Dataset:
         if self.problems:
-            advice = "`orchestrate data check` gives the full report."
-            raise InputError(
-                "\n".join([f"{name} cannot be used as it is.", *self.problems, advice])
-            )
+            lines = [f"{name} cannot be used as it is.", *self.problems]
+            raise InputError("\n".join([*lines, "`orchestrate data check` gives the full report."]))
         return self.dataset
 
 

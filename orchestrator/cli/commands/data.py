@@ -77,9 +77,8 @@ def _report(
 
     scanned = scan_source(source, cache)
     dataset = scanned.dataset
-    path = (
-        sheet or cache / "sheets" / f"{hash_value([dataset.fingerprint, dataset.class_names])}.jpg"
-    )
+    key = hash_value([dataset.fingerprint, dataset.class_names])
+    path = sheet or cache / "sheets" / f"{key}.png"
     if sheet or not path.exists():
         write_sheet(dataset, path)
     summary = summarise(source, scanned, seed, path)
