@@ -180,7 +180,7 @@ class _Expander:
             if entry.key == "backbone":
                 resolve_model(str(value), self.workspace.cache)
             if entry.key == "held_out" and sources and "dataset" not in self.grid.assignments:
-                _group(value, [domain for source in sources for domain in source.domains])
+                _group(value, sources)
 
     def _expand_method(self, source: Source, name: str) -> Iterator[Origin]:
         settings_class = load_method(self.methods[name]).settings_class()
@@ -202,7 +202,8 @@ class _Expander:
 
         def condition(entries: list[Entry]) -> Condition:
             targets = only("held_out", entries)
-            return typed(entries) | {e.key: [_members(v) for v in e.values] for e in targets}
+            groups = {e.key: [_published(v, source) for v in e.values] for e in targets}
+            return typed(entries) | groups
 
         def with_defaults(chosen: Values) -> Values:
             model = self.models[chosen["backbone"]]
@@ -285,20 +286,25 @@ def _members(group: Any) -> frozenset[str]:
     return frozenset(map(str, group if isinstance(group, list | tuple) else [group]))
 
 
-def _group(value: Any, domains: Iterable[str]) -> tuple[str, ...]:
+def _published(group: Any, source: Source) -> frozenset[str]:
+    """A benchmark's domains may be typed as any copy spells them."""
+    return frozenset(map(source.domain_called, _members(group)))
+
+
+def _group(value: Any, sources: list[Source]) -> tuple[str, ...]:
     """A held-out domain, or a list of them, in the data set's order."""
-    domains, members = list(domains), _members(value)
-    for member in sorted(members):
-        if member not in domains:
+    domains = [domain for source in sources for domain in source.domains]
+    for member in sorted(_members(value)):
+        if not any(source.domain_called(member) in source.domains for source in sources):
             raise InputError(unknown("domain", member, [*domains, EACH]))
-    return tuple(domain for domain in domains if domain in members)
+    return tuple(d for source in sources for d in source.domains if d in _published(value, source))
 
 
 def _target_groups(entry: Entry, source: Source) -> list[tuple[str, ...]]:
     groups: list[tuple[str, ...]] = []
     with blaming(f"{entry.place}: in {source.name}"):
         for value in entry.values:
-            groups += source.target_groups if value == EACH else [_group(value, source.domains)]
+            groups += source.target_groups if value == EACH else [_group(value, [source])]
         if any(len(group) in (0, len(source.domains)) for group in groups):
             raise InputError(
                 "a group must hold out at least one domain, and leave one to train on."

@@ -21,6 +21,7 @@ from .datasets.duplicates import Duplicates
 from .datasets.fetch import fetch as fetch_dataset
 from .expansion import expand
 from .grid import Grid
+from .roles import respelled
 from .store import PlannedTrial
 from .workspace import Workspace
 
@@ -50,6 +51,9 @@ class Plan:
                 elif spec.id not in self.specs:  # two names can stand for the same thing
                     self.trials.append(PlannedTrial(spec.id, spec.settings, roles))
                     self.specs[spec.id], self._settings[spec.id] = spec, settings
+                else:
+                    first = self._settings[spec.id]
+                    self.expansion.trials[first].extend(respelled(roles, settings, first))
             if self._absent:
                 raise InputError("\n".join(dict.fromkeys(self._absent)))
 

@@ -70,6 +70,14 @@ def roles_of(origins: list[Origin], grid: Grid) -> dict[Settings, list[Role]]:
     return roles
 
 
+def respelled(roles: list[Role], settings: Settings, same_as: Settings) -> list[Role]:
+    """The roles of settings that turn out to be another trial, for that trial to take on."""
+    if (settings.dataset, settings.backbone) != (same_as.dataset, same_as.backbone):
+        return []  # two names for one thing, which would count twice in an average
+    spelling = {k: v for k, v in vars(settings).items() if v != vars(same_as).get(k)}
+    return [role | Role(spelling=spelling) for role in roles]
+
+
 def _variation(members: list[Origin]) -> Role:
     rows = [vars(each.settings) for each in members]
     keys = (key for key in rows[0] if key not in REPEATS)

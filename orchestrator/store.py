@@ -27,6 +27,7 @@ class Role(TypedDict, total=False):
     choice: dict[str, Any]  # this candidate of a search
     scope: str  # how widely one candidate is chosen
     domains: list[str]  # all of the data set's, if there are leave-one-domain-out runs
+    spelling: dict[str, Any]  # other settings by which the grid arrives at the same trial
     validator: bool  # this is such a run, and is not reported itself
 
 

@@ -21,7 +21,7 @@ from .loop import Training
 from .methods.base import Method, TrainedMethod
 from .ranks import Ranks
 from .record import Row, TrialFiles, write_parquet
-from .spec import TrialSpec
+from .spec import PREPROCESSING_VERSION, TrialSpec
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,8 @@ def run_trial(
                 if role != "backbone"
             },
             "method_version": spec.method_version,
+            "preprocessing_version": PREPROCESSING_VERSION,
+            "prompts_key": spec.anchors.get("classes"),
             "precision_used": precision.name,
             "hardware": hardware.device_name(ranks.device),
             "versions": hardware.versions(),

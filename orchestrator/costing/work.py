@@ -7,6 +7,7 @@ from typing import Any
 
 from trainer.data.benchmarks import find_benchmark
 from trainer.files import hash_value, read_json, write_json
+from trainer.models.weights import CLIP_NAMES
 
 from ..planning import Plan
 
@@ -45,6 +46,8 @@ def work_of(settings: dict[str, Any], sizes: Sizes) -> Work:
     target = sum(sizes.values()) - sum(sources)
     validation = sum(int(count * settings["holdout_fraction"]) for count in sources)
     steps = settings.get("steps", 0)
+    if settings["backbone"] not in CLIP_NAMES:  # VL2V's first stage, which CLIP does not need
+        steps += settings.get("projection_steps", 0)
     looks = math.ceil(steps / settings["eval_every"]) if steps else 0
     each_look = validation + target * settings.get("target_curves", False)
     return Work(

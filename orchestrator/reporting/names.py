@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.data.benchmarks import BENCHMARKS, find_benchmark, fold
+from trainer.data.benchmarks import BENCHMARKS, find_benchmark
+from trainer.data.names import fold
 
 from ..privacy import short_name
 from .cells import Place, Target

@@ -105,7 +105,10 @@ def _inputs(trial: PlannedTrial) -> tuple[Any, ...]:
 def _pooled_settings(
     trial: PlannedTrial, role: Role, result: dict[str, Any], shown: Collection[str]
 ) -> dict[str, Any]:
-    settings = trial.settings | {key: result.get(key) for key in PROVENANCE}
+    settings = trial.settings | role.get("spelling", {})
+    settings |= {key: result.get(key) for key in PROVENANCE}
+    if settings.get("anchors") == "random":  # these are drawn from the seed
+        settings["prompts_key"] = None
     for key in NOT_POOLED_ON:
         settings.pop(key, None)
     for key in PATH_SETTINGS:
