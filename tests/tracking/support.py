@@ -1,10 +1,17 @@
 """Trials written straight into a results folder, and MLflow's store read without MLflow."""
 
+import shutil
+import signal
 import sqlite3
+import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
+import pytest
+
+from orchestrator.claims import claimed
 from orchestrator.store import Store
+from orchestrator.tracking.mirror import Outcome
 from trainer.files import read_json, write_json
 from trainer.record import write_parquet
 
@@ -51,6 +58,16 @@ def finish(files, history=None, test_acc=0.5, finished_at="2026-05-01T12:00:00+0
     return files
 
 
+def running(files):
+    return claimed(files)
+
+
+def catch_up(mirror, **options):
+    while (outcome := mirror.try_pass(**options)) is Outcome.BEHIND:
+        pass
+    assert outcome is Outcome.CAUGHT_UP, mirror.problem
+
+
 def query(database, sql, *values):
     with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, timeout=60)) as store:
         return store.execute(sql, values).fetchall()
@@ -73,6 +90,55 @@ def curve(database, trial_id, key="loss"):
     run = f"SELECT run_uuid FROM {ACTIVE_RUNS} AND tags.value = ?"
     sql = f"SELECT step, value FROM metrics WHERE key = ? AND run_uuid IN ({run}) ORDER BY step"
     return query(database, sql, key, trial_id)
+
+
+def runs(uri, view, prefix="anchorbench"):
+    """A view's runs, as MLflow's client gives them."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    experiment = client.get_experiment_by_name(f"{prefix} {view}")
+    return client.search_runs([experiment.experiment_id]) if experiment else []
+
+
+@contextmanager
+def started(orchestrate, *arguments, env=None):
+    """A command in the background, which gets Ctrl-C at the end."""
+    with subprocess.Popen(
+        orchestrate.argv(*arguments),
+        cwd=orchestrate.folder,
+        env=orchestrate.environment | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(120)
+            finally:
+                process.kill()
+
+
+def printed_link(dashboard):
+    link = dashboard.stdout.readline().strip()
+    assert link, dashboard.stderr.read()
+    return link
+
+
+@contextmanager
+def browser_page():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        page.set_default_timeout(180_000)
+        yield page
 
 
 def wait_for(condition, seconds=240):

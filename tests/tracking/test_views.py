@@ -1,0 +1,109 @@
+"""The leaderboard and the analysis folders."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from orchestrator.store import PlannedTrial, StoredGrid
+from orchestrator.tracking.destination import Destination
+from orchestrator.tracking.mirror import Mirror
+from trainer.files import read_json
+
+from .support import catch_up, finish, queue, runs
+
+
+def standings(mirror):
+    found = runs(mirror.destination.uri, "leaderboard")
+    by_name = {run.info.run_name: run.data.metrics for run in found}
+    assert len(by_name) == len(found)
+    return by_name
+
+
+def attached(mirror):
+    """`{run name: {artifact: bytes}}`."""
+    folders = {
+        run.info.run_name: Path(run.info.artifact_uri.removeprefix("file://"))
+        for run in runs(mirror.destination.uri, "analysis")
+    }
+    return {
+        name: {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
+        for name, folder in folders.items()
+    }
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def test_the_leaderboard_follows_finishing_trials(results, mirror):
+    finish(queue(results, "a"), test_acc=0.5)
+    finish(queue(results, "b", method="text_ib"), test_acc=0.6)
+    catch_up(mirror)
+    first = {"rank": 2, "mean": 0.5, "seeds": 1, "test_acc/art": 0.5}
+    assert standings(mirror)["pacs resnet50 erm"] == first
+    finish(queue(results, "c", seed=1), test_acc=0.8)
+    finish(queue(results, "d", method="text_ib", seed=1), test_acc=0.6)
+    catch_up(mirror)
+    second = {"rank": 1, "mean": 0.65, "std": 0.045**0.5, "seeds": 2, "test_acc/art": 0.65}
+    assert standings(mirror)["pacs resnet50 erm"] == pytest.approx(second)
+    assert standings(mirror)["pacs resnet50 text_ib"]["rank"] == 2
+
+
+def test_a_row_that_becomes_incomplete_loses_its_mean_and_rank(results, mirror):
+    trials = [finish(queue(results, "a")), queue(results, "b", held_out=["photo"])]
+    catch_up(mirror)
+    assert standings(mirror)["pacs resnet50 erm"]["mean"] == 0.5
+    planned = [PlannedTrial(each.folder.name, read_json(each.spec)["settings"]) for each in trials]
+    mirror.watcher.store.save_grid(StoredGrid("grid", "", {}, planned))
+    catch_up(mirror)
+    assert not {"mean", "rank"} & standings(mirror)["pacs resnet50 erm"].keys()
+    finish(trials[1], test_acc=0.7)
+    catch_up(mirror)
+    assert standings(mirror)["pacs resnet50 erm"]["mean"] == pytest.approx(0.6)
+
+
+def test_an_analysis_run_holds_what_its_folder_holds(results, mirror, tmp_path):
+    name = "Ann's t-SNE, 50%"
+    folder, first = results / "analysis" / name, {"a.png": b"1", "data/b.csv": b"2"}
+    write(folder, first | {"c.png.1a2b.partial": b"", ".hidden.txt": b""})
+    write(tmp_path, {"private.txt": b"3"})
+    (folder / "link.txt").symlink_to(tmp_path / "private.txt")
+    catch_up(mirror)
+    assert attached(mirror) == {name: first}
+    (before,) = runs(mirror.destination.uri, "analysis")
+
+    shutil.rmtree(folder)
+    write(folder, second := {"a.png": b"new", "a.pdf": b"4"})
+    catch_up(mirror)
+    assert attached(mirror) == {name: second}
+    (after,) = runs(mirror.destination.uri, "analysis")
+    assert after.info.run_id == before.info.run_id
+
+    shutil.rmtree(folder)
+    catch_up(mirror)
+    assert attached(mirror) == {}
+
+
+def test_a_copied_folder_keeps_its_figures_to_itself(results, mirror, tmp_path):
+    write(results / "analysis" / "tsne", {"a.png": b"original"})
+    catch_up(mirror)
+    copy = shutil.copytree(results, tmp_path / "copy")
+    write(copy / "analysis" / "tsne", {"a.png": b"changed"})
+    catch_up(of_copy := Mirror(Destination.of(copy)))
+    assert attached(of_copy) == {"tsne": {"a.png": b"changed"}}
+    assert attached(mirror) == {"tsne": {"a.png": b"original"}}
+
+
+def test_any_folder_name_will_do(tmp_path):
+    results = tmp_path / "résultats 100%41 ?#"
+    finish(queue(results, "a"))
+    write(results / "analysis" / "tsne", {"a.png": b"1"})
+    mirror = Mirror(Destination.of(results))
+    catch_up(mirror)
+    for view in ("trials", "leaderboard", "analysis"):
+        assert len(runs(mirror.destination.uri, view)) == 1
+    assert [path.name for path in tmp_path.iterdir()] == [results.name]
+    assert len(list(results.rglob("a.png"))) == 2
