@@ -20,7 +20,7 @@ overrides:  # appendix E
   - when: {dataset: domainnet, swad: false}  # SWAD has an interval of its own
     set: {eval_every: 1000}
 exclude:  # the rows and cells that the paper leaves out
-  - {method: zero_shot, backbone: [resnet50, vit_b16]}
+  - {method: zero_shot, backbone: {not: clip_vit_b16}}
   - {method: sagm, backbone: [vit_b16, clip_vit_b16]}
   - {method: gestur, backbone: vit_b16}
   - {method: clipood, backbone: [resnet50, vit_b16], dataset: domainnet}

@@ -1,7 +1,7 @@
 """What was typed for one key of a grid, and its values as the setting's type."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any, get_type_hints
 
@@ -22,6 +22,7 @@ class Entry:
     key: str
     values: list[Any]
     place: str  # for messages
+    is_negated: bool = False  # a condition that holds for all other values
 
 
 def entries_of(mapping: Values, prefix: str, *, single: bool = False) -> list[Entry]:
@@ -33,6 +34,13 @@ def entries_of(mapping: Values, prefix: str, *, single: bool = False) -> list[En
             raise InputError(f"{prefix}{key}: takes one value. Lists belong under `grid`.")
         entries.append(Entry(key, value if isinstance(value, list) else [value], prefix + key))
     return entries
+
+
+def conditions_of(mapping: Values, prefix: str) -> list[Entry]:
+    """As `entries_of`, where a value may also be `{not: VALUES}`."""
+    negated = {k: v["not"] for k, v in mapping.items() if isinstance(v, dict) and [*v] == ["not"]}
+    entries = entries_of(mapping | negated, prefix)
+    return [replace(entry, is_negated=entry.key in negated) for entry in entries]
 
 
 def only(key: str, entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -17,7 +17,15 @@ from trainer.models.weights import resolve_model
 from trainer.resolution import default_settings
 from trainer.settings import Settings
 
-from .entries import Entry, Values, entries_of, only, takes_whole_numbers, typed_values
+from .entries import (
+    Entry,
+    Values,
+    conditions_of,
+    entries_of,
+    only,
+    takes_whole_numbers,
+    typed_values,
+)
 from .grid import Grid
 from .roles import Origin, roles_of
 from .store import Role
@@ -26,7 +34,8 @@ from .workspace import Workspace
 MOST_TRIALS = 100_000
 EACH = "each"
 
-Condition = dict[str, list[Any]]  # holds when each of its keys has one of the values listed
+# Holds when each of its keys has one of the values listed or, if negated, none of them.
+Condition = list[tuple[str, list[Any], bool]]
 
 
 @dataclass(frozen=True)
@@ -56,17 +65,17 @@ class _Expander:
         self.axes.setdefault("held_out", Entry("held_out", [EACH], f"{origin}grid.held_out"))
         self.overrides = [
             (
-                entries_of(override.when, f"{origin}overrides[{at}].when."),
+                conditions_of(override.when, f"{origin}overrides[{at}].when."),
                 entries_of(override.set, f"{origin}overrides[{at}].set.", single=True),
             )
             for at, override in enumerate(file.overrides)
         ]
         self.exclusions = [
-            entries_of(when, f"{origin}exclude[{at}].") for at, when in enumerate(file.exclude)
+            conditions_of(when, f"{origin}exclude[{at}].") for at, when in enumerate(file.exclude)
         ]
         self.searches = [
             (
-                entries_of(search.when, f"{origin}search[{at}].when."),
+                conditions_of(search.when, f"{origin}search[{at}].when."),
                 entries_of(search.outline(), f"{origin}search[{at}].over."),
             )
             for at, search in enumerate(file.search)
@@ -164,7 +173,8 @@ class _Expander:
     def _check_conditions(self) -> None:
         """A misspelt name would match nothing, and so change nothing, in silence."""
         for condition in self.conditions:
-            datasets = next((e.values for e in condition if e.key == "dataset"), self.sources)
+            named = (e.values for e in only("dataset", condition) if not e.is_negated)
+            datasets = next(named, self.sources)
             sources = [self.sources[name] for name in datasets if name in self.sources]
             for entry in condition:
                 with blaming(entry.place):
@@ -193,7 +203,7 @@ class _Expander:
             with blaming(entry.place):
                 return [value and str(find_path(value, self.search) or value) for value in values]
 
-        def typed(entries: Iterable[Entry]) -> Condition:
+        def typed(entries: Iterable[Entry]) -> dict[str, list[Any]]:
             return {
                 entry.key: values_of(entry) if entry.key in declared else []
                 for entry in entries
@@ -203,7 +213,8 @@ class _Expander:
         def condition(entries: list[Entry]) -> Condition:
             targets = only("held_out", entries)
             groups = {e.key: [_published(v, source) for v in e.values] for e in targets}
-            return typed(entries) | groups
+            listed = typed(entries) | groups
+            return [(entry.key, listed[entry.key], entry.is_negated) for entry in entries]
 
         def with_defaults(chosen: Values) -> Values:
             model = self.models[chosen["backbone"]]
@@ -277,8 +288,9 @@ def _unknown_setting(key: str, known: set[str]) -> str:
 
 def _holds(condition: Condition, values: Values) -> bool:
     return all(
-        _members(values[key]) in allowed if key == "held_out" else values.get(key) in allowed
-        for key, allowed in condition.items()
+        key in values
+        and ((_members(values[key]) if key == "held_out" else values[key]) in listed) != is_negated
+        for key, listed, is_negated in condition
     )
 
 

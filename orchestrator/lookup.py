@@ -1,6 +1,7 @@
 """Which trials a grid or a results folder stands for, without torch or the data where possible."""
 
 from dataclasses import replace
+from typing import Any
 
 from trainer.files import hash_value
 
@@ -10,16 +11,86 @@ from .store import PlannedTrial, Store, StoredGrid
 from .workspace import Workspace
 
 
+def trials_of(grid: Grid, workspace: Workspace, store: Store) -> list[PlannedTrial]:
+    """The trials of the grid's last run, `--set` included, unless the file was edited since."""
+    runs = _runs(grid, store)
+    return (runs[-1] if runs else _planned(grid, workspace, store)).trials
+
+
 def resolve_grid(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
-    """The grid as it last ran, `--set` included, unless the file was edited since."""
-    stored = store.grid(grid.name)
+    """What a report covers: the file as written if that has results, else as it last ran.
+
+    Runs that `--set` only narrowed, say to one data set each, count as parts of one run.
+    """
+    if not (runs := _runs(grid, store)):
+        return _planned(grid, workspace, store) if store.trial_ids() else _bare(grid, workspace)
+    parts = [run for run in runs if not _changes(run, grid)]
+    if not any(store.state(trial.id) == "finished" for run in parts for trial in run.trials):
+        parts = [run for run in runs if _changes(run, grid) == _changes(runs[-1], grid)]
+    if len(parts) == 1:
+        return parts[0]
+    parts.sort(key=lambda run: (-len(run.trials), hash_value(without_paths(run.assignments))))
+    trials = {trial.id: trial for run in parts for trial in run.trials}
+    shared = [key for key in parts[0].assignments if all(key in r.assignments for r in parts)]
+    joined = {key: _joined([run.assignments[key] for run in parts]) for key in shared}
+    return StoredGrid(grid.name, grid.digest, joined, list(trials.values()))
+
+
+def all_trials(store: Store) -> list[PlannedTrial]:
+    """The trials of every grid that has run, then any other finished ones."""
+    trials = {trial.id: trial for grid in store.grids() for trial in grid.trials if trial.id}
+    for trial_id, result in store.results().items():
+        if trial_id not in trials:
+            trials[trial_id] = PlannedTrial(trial_id, result["settings"])
+    return list(trials.values())
+
+
+def _runs(grid: Grid, store: Store) -> list[StoredGrid]:
+    """The stored runs of this very file, with the `--set` options given if any. Newest last."""
     asked = grid.assignments
-    if (
-        stored
-        and stored.digest == grid.digest
-        and (not asked or stored.assignments in (asked, without_paths(asked)))
-    ):
-        return stored
+    return [
+        run
+        for run in (*store.earlier_grids(grid.name), store.grid(grid.name))
+        if run
+        and run.digest == grid.digest
+        and (not asked or run.assignments in (asked, without_paths(asked)))
+    ]
+
+
+def _changes(run: StoredGrid, grid: Grid) -> dict[str, Any]:
+    """The run's `--set` options, without those that only pick among the file's own values."""
+    listed = {"held_out": "each"} | grid.file.grid
+    overridden = {key for override in grid.file.overrides for key in override.set}
+
+    def narrows(key: str, value: Any) -> bool:
+        if key not in listed or key in overridden:
+            return False
+        own = _listed(listed[key])
+        return (key, own) == ("held_out", ["each"]) or all(each in own for each in _listed(value))
+
+    return without_paths({k: v for k, v in run.assignments.items() if not narrows(k, v)})
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _joined(values: list[Any]) -> Any:
+    joined = list({repr(each): each for value in values for each in _listed(value)}.values())
+    return values[0] if joined == _listed(values[0]) else joined
+
+
+def _bare(grid: Grid, workspace: Workspace) -> StoredGrid:
+    """Without ids, which would mean reading the data."""
+    from .expansion import expand
+
+    expanded = expand(grid, workspace).trials.items()
+    trials = [PlannedTrial(None, vars(settings), roles) for settings, roles in expanded]
+    return StoredGrid(grid.name, grid.digest, grid.assignments, trials)
+
+
+def _planned(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
+    """Only the methods know their defaults, so this imports torch."""
     from .planning import Plan
 
     trials = Plan(grid, workspace, fetch=False).trials
@@ -28,16 +99,4 @@ def resolve_grid(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
         known = sorted(all_trials(store), key=lambda trial: store.state(trial.id) == "finished")
         ids = {hash_value(trial.settings): trial.id for trial in known}
         trials = [replace(t, id=t.id or ids.get(hash_value(t.settings))) for t in trials]
-    return StoredGrid(grid.name, grid.digest, asked, trials)
-
-
-def trials_of(grid: Grid, workspace: Workspace, store: Store) -> list[PlannedTrial]:
-    return resolve_grid(grid, workspace, store).trials
-
-
-def all_trials(store: Store) -> list[PlannedTrial]:
-    """The trials of every grid that has run, then any other finished ones."""
-    trials = {trial.id: trial for grid in store.grids() for trial in grid.trials}
-    for trial_id, result in store.results().items():
-        trials.setdefault(trial_id, PlannedTrial(trial_id, result["settings"]))
-    return list(trials.values())
+    return StoredGrid(grid.name, grid.digest, grid.assignments, trials)

@@ -53,11 +53,14 @@ def roles_of(origins: list[Origin], grid: Grid) -> dict[Settings, list[Role]]:
         else:
             point = {k: v for k, v in origin.chosen.items() if k not in ("dataset", *REPEATS)}
             points[repr(sorted(point.items()))][origin.settings.dataset].append(origin)
-    digest = grid.digest
+    edited = [k for o in grid.file.overrides for k in o.set] + [
+        k for s in grid.file.search for k in s.over
+    ]
+    edits = [grid.digest, [key for key in edited if key in grid.assignments]]
     for name, by_dataset in points.items():
         # Untouched, the same point means the same thing in any grid.
         is_edited = any(each.is_edited for members in by_dataset.values() for each in members)
-        family = hash_value([name, [digest, grid.assignments] if is_edited else None])
+        family = hash_value([name, edits if is_edited else None])
         for members in by_dataset.values():
             shared = Role(family=family) | _variation(members)
             for origin in members:
@@ -84,8 +87,14 @@ def _variation(members: list[Origin]) -> Role:
     varied = [key for key in keys if any(row[key] != rows[0][key] for row in rows)]
     if not varied:
         return {}
-    taken = {repr([row["held_out"], *(row[key] for key in varied)]) for row in rows}
-    return {"varied": varied, "pool": hash_value(sorted(taken))}
+    taken = defaultdict(set)
+    for row in rows:
+        taken[repr(row["held_out"])].add(repr([row[key] for key in varied]))
+    by_target = {target: sorted(values) for target, values in taken.items()}
+    first, *others = by_target.values()
+    # A search that is the same for every target stays itself when more targets are run.
+    values = first if all(each == first for each in others) else by_target
+    return {"varied": varied, "pool": hash_value(values)}
 
 
 def _add(roles: list[Role], role: Role) -> None:

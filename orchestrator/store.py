@@ -1,19 +1,21 @@
 """The results folder: the only record of what is done. No torch or Ray here."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import quote
 
 from trainer.errors import InputError
-from trainer.files import read_json, write_json
+from trainer.files import hash_value, read_json, write_json
 from trainer.record import Row, TrialFiles, write_parquet
 from trainer.settings import flat_settings
 
 from .claims import is_claimed
 
 FORMAT_VERSION = 1
+RESULT_KEYS = {"trial_id", "settings", "targets"}
 
 State = Literal["pending", "running", "finished", "failed"]
 
@@ -61,7 +63,7 @@ class Store:
         self._results: dict[str, dict[str, Any]] = {}  # a result never changes once written
         if root.exists() and not root.is_dir():
             raise InputError(f"{root} is a file, and cannot be the results folder.")
-        stored = read_json(root / "format.json")
+        stored = _read_record(root / "format.json", {"format"})
         if stored and stored["format"] > FORMAT_VERSION:
             raise InputError(
                 f"{root} is in results format {stored['format']}, and this release reads up to "
@@ -96,7 +98,7 @@ class Store:
         """Each finished trial's result, by id."""
         ids = self.trial_ids()
         for trial_id in ids:
-            if trial_id not in self._results and (result := read_json(self.trial(trial_id).result)):
+            if trial_id not in self._results and (result := self._read_result(trial_id)):
                 self._results[trial_id] = result
         return {trial_id: self._results[trial_id] for trial_id in ids if trial_id in self._results}
 
@@ -106,18 +108,36 @@ class Store:
             write_parquet(self.table, rows)
 
     def save_grid(self, grid: StoredGrid) -> None:
-        stored = {**vars(grid), "trials": [vars(trial) for trial in grid.trials]}
-        write_json(self._grid_file(grid.name), stored)
+        """Earlier runs of the same file with other `--set` options stay on record."""
+        if last := self.grid(grid.name):
+            self.save_earlier(last)
+        _write_grid(self._grid_file(grid.name), grid)
+        for earlier in self.earlier_grids(grid.name):
+            if earlier.digest != grid.digest or earlier.assignments == grid.assignments:
+                self._earlier_file(earlier).unlink(missing_ok=True)
+
+    def save_earlier(self, grid: StoredGrid) -> None:
+        _write_grid(self._earlier_file(grid), grid)
 
     def grid(self, name: str) -> StoredGrid | None:
-        path = self._grid_file(name)
-        return _read_grid(path) if path.exists() else None
+        return _read_grid(self._grid_file(name))
 
     def grids(self) -> list[StoredGrid]:
-        return [_read_grid(path) for path in sorted(self.root.glob("grids/*.json"))]
+        return _read_grids(self.root.glob("grids/*.json"))
+
+    def earlier_grids(self, name: str | None = None) -> list[StoredGrid]:
+        start = "" if name is None else hash_value(name)
+        return _read_grids(self.root.glob(f"grids/earlier/{start}*.json"))
 
     def _grid_file(self, name: str) -> Path:
         return self.root / "grids" / f"{quote(name, safe='')[:200]}.json"
+
+    def _earlier_file(self, grid: StoredGrid) -> Path:
+        name = f"{hash_value(grid.name)}-{hash_value(grid.assignments)}.json"
+        return self.root / "grids" / "earlier" / name
+
+    def _read_result(self, trial_id: str) -> dict[str, Any] | None:
+        return _read_record(self.trial(trial_id).result, RESULT_KEYS)
 
 
 def result_rows(result: dict[str, Any]) -> list[Row]:
@@ -133,6 +153,30 @@ def result_rows(result: dict[str, Any]) -> list[Row]:
     ]
 
 
-def _read_grid(path: Path) -> StoredGrid:
-    stored = read_json(path)
+def _read_record(path: Path, keys: set[str]) -> dict[str, Any] | None:
+    """None if there is no such file. Ours are written whole, but a copy may be cut short."""
+    try:
+        record = read_json(path)
+    except ValueError:
+        record = {}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    if record is None or (isinstance(record, dict) and record.keys() >= keys):
+        return record
+    raise InputError(f"{path} is damaged. Copy it again, or move it away and run the grid.")
+
+
+def _write_grid(path: Path, grid: StoredGrid) -> None:
+    write_json(path, {**vars(grid), "trials": [vars(trial) for trial in grid.trials]})
+
+
+def _read_grid(path: Path) -> StoredGrid | None:
+    if (stored := _read_record(path, {"name", "digest", "assignments", "trials"})) is None:
+        return None
     return StoredGrid(**{**stored, "trials": [PlannedTrial(**each) for each in stored["trials"]]})
+
+
+def _read_grids(paths: Iterable[Path]) -> list[StoredGrid]:
+    # macOS leaves a `._name` beside each file that it copies to another system.
+    visible = (path for path in sorted(paths) if not path.name.startswith("._"))
+    return [grid for grid in map(_read_grid, visible) if grid]

@@ -49,7 +49,7 @@ def leaderboard(
 ) -> list[Table]:
     results = store.results()
     grids = _one_name_each(_trial_lists(store, results), results)
-    pools = [pool for pool in pool_trials(grids, results, where or ()) if _has_results(pool)]
+    pools = _distinct(pool_trials(grids, results, where or ()))
     selector = Selector(store, rule, (trial for trials in grids for trial in trials))
     judged = [pool for pool in pools if selector.can_judge(pool)]
     if not judged:
@@ -73,6 +73,9 @@ def headline(table: Table, row: Row) -> Cell:
 
 def _trial_lists(store: Store, results: Results) -> list[list[PlannedTrial]]:
     lists = [grid.trials for grid in store.grids()]
+    for grid in store.earlier_grids():  # seeds that such a run never got to are not waited for
+        begun = {trial.settings["seed"] for trial in grid.trials if trial.id in results}
+        lists.append([trial for trial in grid.trials if trial.settings["seed"] in begun])
     planned = {trial.id for trials in lists for trial in trials}
     others = [PlannedTrial(i, each["settings"]) for i, each in results.items() if i not in planned]
     return [*lists, sorted(others, key=lambda trial: trial.settings["held_out"])]
@@ -107,8 +110,16 @@ def _renamed(
     ]
 
 
-def _has_results(pool: Pool) -> bool:
-    return any(each.result for slot in pool.slots.values() for each in slot)
+def _distinct(pools: list[Pool]) -> list[Pool]:
+    """Those with results, and once only where two grids spell the same trials differently."""
+    distinct: dict[Any, Pool] = {}
+    for pool in pools:
+        candidates = [each for slot in pool.slots.values() for each in slot]
+        if any(each.result for each in candidates):
+            ids = frozenset(each.trial.id for each in candidates)
+            first = distinct.setdefault((ids, pool.settings.get("chosen_per")), pool)
+            first.families |= pool.families
+    return list(distinct.values())
 
 
 def _boards(scores: list[Score]) -> list[list[Score]]:

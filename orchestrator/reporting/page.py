@@ -1,10 +1,13 @@
 """Sheets as one HTML page that needs no other file. A cell opens onto its trials."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from pyarrow.parquet import ParquetFile
 
 from ..privacy import without_paths
 from ..store import Store
@@ -16,6 +19,8 @@ from .sheets import Sheet
 
 POINTS_PER_CURVE = 50
 DIGITS = 4
+MOST_CURVES = 3000  # trials with curves on one page. The lowest seeds come first.
+READERS = 4
 
 
 def to_html(title: str, sheets: list[Sheet], store: Store) -> str:
@@ -56,6 +61,11 @@ class _Details:
         return len(self.cells) - 1
 
     def data(self) -> dict[str, Any]:
+        drawn = sorted(self.trials, key=lambda each: self.trials[each]["seed"])[:MOST_CURVES]
+        with ThreadPoolExecutor(READERS) as pool:
+            curves = pool.map(_curves, (self.store.trial(each).metrics for each in drawn))
+        for trial_id, own in zip(drawn, curves, strict=True):
+            self.trials[trial_id]["curves"] = own
         return {"cells": self.cells, "trials": self.trials, "settings": list(self.settings)}
 
     def _score(self, score: Score) -> list[Any]:
@@ -68,7 +78,7 @@ class _Details:
             text = ", ".join(f"{k}={plain(v)}" for k, v in without_paths(settings).items())
             self.trials[trial.id] = {
                 "settings": self.settings.setdefault(text, len(self.settings)),
-                "curves": self._curves(trial.id),
+                "seed": score.seed,
             }
         scores = outcome.scores[score.target.domain]
         figures = (round(each or 0, DIGITS + 2) for each in (scores["val_acc"], score.value))
@@ -81,25 +91,25 @@ class _Details:
             *figures,
         ]
 
-    def _curves(self, trial_id: str) -> dict[str, list[list[float]]]:
-        import numpy as np
-        from pyarrow.parquet import ParquetFile
 
-        path = self.store.trial(trial_id).metrics
-        if not path.exists():
-            return {}
-        stored = ParquetFile(path)
-        names = [each for each in ("loss", "val_acc") if each in stored.schema_arrow.names]
-        table = stored.read(["step", *names], use_threads=False)
-        steps, curves = np.asarray(table["step"]), {}
-        for name in names:
-            values = np.asarray(table[name], dtype=float)
-            logged = np.flatnonzero(np.isfinite(values))
+def _curves(path: Path) -> dict[str, list[list[float]]]:
+    if not path.exists():
+        return {}
+    stored = ParquetFile(path, memory_map=True)
+    names = [each for each in ("loss", "val_acc") if each in stored.schema.names]
+    table = stored.read(["step", *names], use_threads=False)
+    steps, curves = _array(table["step"]), {}
+    for name in names:
+        logged = steps[np.flatnonzero(_array(table[name].is_valid().cast("int8")))]
+        if len(logged):
             # Each point is the mean of a stretch of steps, since single losses are noisy.
-            starts = np.arange(0, len(logged), max(1, -(-len(logged) // POINTS_PER_CURVE)))
-            if len(starts):
-                counts = np.diff(starts, append=len(logged))
-                means = np.add.reduceat(values[logged], starts) / counts
-                ends = steps[logged[starts + counts - 1]]
-                curves[name] = [ends.tolist(), means.round(DIGITS).tolist()]
-        return curves
+            starts = np.arange(0, len(logged), -(-len(logged) // POINTS_PER_CURVE))
+            counts = np.diff(starts, append=len(logged))
+            means = np.add.reduceat(_array(table[name].drop_null()), starts) / counts
+            curves[name] = [logged[starts + counts - 1].tolist(), means.round(DIGITS).tolist()]
+    return curves
+
+
+def _array(column: Any) -> np.ndarray:
+    """`to_numpy` would import pandas, which takes longer than all the rest."""
+    return np.from_dlpack(column.combine_chunks())

@@ -91,7 +91,7 @@ def axes_of(grid: Grid, stored: StoredGrid) -> list[str]:
 def select_scores(
     stored: StoredGrid, selector: Selector, shown: Sequence[str], metrics: Sequence[str]
 ) -> list[Score]:
-    pools = pool_trials([stored.trials], selector.store.results(), shown)
+    pools = pool_trials([stored.trials], selector.results, shown)
     if not all(map(selector.can_judge, pools)):
         raise InputError(
             f"these trials lack the records that the rule {selector.rule} needs. "
@@ -128,7 +128,7 @@ def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> l
     store, keys = selector.store, ("dataset", "backbone", "held_out")
     grids = [grid.trials for grid in store.grids()]
     selector = Selector(store, selector.rule, (trial for trials in grids for trial in trials))
-    pools = [pool for pool in pool_trials(grids, store.results()) if "imported" in pool.settings]
+    pools = [pool for pool in pool_trials(grids, selector.results) if "imported" in pool.settings]
     wanted = {score.place(keys) for score in own}
     spelling = {canonical("dataset", place[0][1]): place[0][1] for place in wanted}
     for pool in pools:

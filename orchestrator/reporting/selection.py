@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..store import PlannedTrial, Store
 from .pooling import Candidate, Pool, Slot
 
 Scores = dict[str, dict[str, Any]]  # by target domain, then by metric
+FINAL = -1  # in place of a step: the model that a trial ended with
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ Picks = dict[Pool, dict[Slot, Pick]]
 class Selector:
     def __init__(self, store: Store, rule: Rule, trials: Iterable[PlannedTrial]) -> None:
         self.store = store
+        self.results = store.results()
         self.rule = rule
         self.validators = {
             _twin_key(trial.settings, trial.settings["held_out"]): trial
@@ -90,7 +93,7 @@ class Selector:
         missing = [] if candidate.result else [candidate.trial]
         if self.rule == "leave_one_out":
             validators = self._validators(candidate).values()
-            missing += [each for each in validators if self.store.state(each.id) != "finished"]
+            missing += [each for each in validators if each.id not in self.results]
         return missing
 
     def _validators(self, candidate: Candidate) -> dict[str, PlannedTrial]:
@@ -106,22 +109,11 @@ class Selector:
     def _outcome(self, candidate: Candidate) -> Outcome | None:
         if (result := candidate.result) is None:
             return None
-        if self.rule == "source" or "target_curves" not in candidate.trial.settings:
-            # A method that does not train has one step, so no rule has a choice to make.
-            scores = {
-                each["target_domain"]: {**each, "val_acc": result["val_acc"]}
-                for each in result["targets"]
-            }
-            return Outcome(result["val_acc"], result["selected_step"], scores)
+        if self.rule == "source":
+            return Outcome(result["val_acc"], result["selected_step"], _final_scores(result))
         curve, targets = self._curve(candidate.trial), candidate.trial.settings["held_out"]
         if self.rule == "oracle":
-            step = max(curve)
-            if any(f"rest_acc/{each}" not in curve[step] for each in targets):
-                raise InputError(
-                    "the oracle rule selects on the target's share that is set aside, and "
-                    f"{candidate.trial.label} has none. Use `test_split: in`."
-                )
-            merits = {step: fmean(curve[step][f"rest_acc/{each}"] for each in targets)}
+            merits = {max(curve): self._set_aside_accuracy(candidate.trial, curve[max(curve)])}
         else:
             others = {name: self._curve(t) for name, t in self._validators(candidate).items()}
             merits = {
@@ -132,6 +124,8 @@ class Selector:
         if not merits:
             return None
         step = max(merits, key=merits.__getitem__)
+        if step == FINAL:
+            return Outcome(merits[step], result["selected_step"], _final_scores(result))
         row = curve[step]
         scores = {
             each: {"test_acc": row[f"test_acc/{each}"], "val_acc": row["val_acc"]}
@@ -140,18 +134,47 @@ class Selector:
         return Outcome(merits[step], step, scores)
 
     def _curve(self, trial: PlannedTrial) -> dict[int, Row]:
-        if not trial.id or self.store.state(trial.id) != "finished":
+        """By step, the models that a rule may choose among."""
+        if not trial.id or not (result := self.results.get(trial.id)):
             return {}
-        return {row["step"]: row for row in read_validations(self.store, trial.id)}
+        if trial.settings.get("swad") or "target_curves" not in trial.settings:
+            # SWAD's curve is of the weights before averaging, and zero-shot CLIP has none.
+            final = _final_scores(result).items()
+            return {FINAL: {f"test_acc/{domain}": each["test_acc"] for domain, each in final}}
+        table = _read(self.store.trial(trial.id).metrics)
+        rows = table.filter(table["val_acc"].is_valid()).to_pylist()
+        return {row["step"]: row for row in rows}
+
+    def _set_aside_accuracy(self, trial: PlannedTrial, row: Row) -> float:
+        """On the share of the targets that is not scored."""
+        targets = trial.settings["held_out"]
+        if "step" in row:
+            found = [row.get(f"rest_acc/{domain}") for domain in targets]
+        else:
+            hits = defaultdict(list)
+            for image in _read(self.store.trial(trial.id or "").predictions).to_pylist():
+                if image["split"] == "rest":
+                    hits[image["domain"]].append(image["label"] == image["predicted"])
+            found = [fmean(hits[domain]) if hits[domain] else None for domain in targets]
+        if None in found:
+            raise InputError(
+                "the oracle rule selects on the target's share that is set aside, and "
+                f"{trial.label} has none. Use `test_split: in`."
+            )
+        return fmean(each or 0 for each in found)
 
 
-def read_validations(store: Store, trial_id: str) -> list[Row]:
-    """The steps of a finished trial at which it was evaluated."""
+def _final_scores(result: dict[str, Any]) -> Scores:
+    validation = {"val_acc": result["val_acc"]}
+    return {each["target_domain"]: each | validation for each in result["targets"]}
+
+
+def _read(path: Path) -> Any:
     from pyarrow.parquet import ParquetFile
 
-    table = ParquetFile(store.trial(trial_id).metrics).read(use_threads=False)
-    rows = table.filter(table["val_acc"].is_valid()).to_pylist()
-    return [{key: value for key, value in row.items() if value is not None} for row in rows]
+    if not path.exists():
+        raise InputError(f"this rule needs {path}, which is missing. Is this a small bundle?")
+    return ParquetFile(path).read(use_threads=False)
 
 
 def _contest(pool: Pool, slot: Slot) -> Any:

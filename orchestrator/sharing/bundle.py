@@ -36,6 +36,8 @@ def write_bundle(store: Store, folder: Path, grids: list[StoredGrid] | None, *, 
             _copy_records(source, target, small)
         for grid in store.grids() if grids is None else grids:
             bundle.save_grid(_without_paths(grid))
+        for grid in store.earlier_grids() if grids is None else ():
+            bundle.save_earlier(_without_paths(grid))
         bundle.rebuild_table()
         bundle.root.replace(folder)
     return len(results)

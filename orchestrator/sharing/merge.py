@@ -24,7 +24,8 @@ class Merged:
 
 def merge_into(ours: Store, theirs: Store) -> Merged:
     # Everything is read before anything is written, so that a damaged folder changes nothing.
-    known, offered, grids = ours.results(), theirs.results(), theirs.grids()
+    known, offered = ours.results(), theirs.results()
+    grids = theirs.grids() + theirs.earlier_grids()
     if not offered:
         raise InputError(f"{theirs.root} holds no finished trial. Is it a results folder?")
     ours.create()
@@ -71,9 +72,14 @@ def _copy(source: TrialFiles, target: TrialFiles, result: dict[str, Any]) -> Non
 
 
 def _add_grid(store: Store, grid: StoredGrid) -> None:
-    """A grid of theirs that differs from ours of that name is kept beside it, for its searches."""
-    ids = [trial.id for trial in grid.trials]
-    if not (own := store.grid(grid.name)):
+    """Their run of a grid is kept beside ours of that name, since it records their searches."""
+    if not (last := store.grid(grid.name)):
         store.save_grid(grid)
-    elif [trial.id for trial in own.trials] != ids:
+        return
+    runs, ids = [last, *store.earlier_grids(grid.name)], [trial.id for trial in grid.trials]
+    if any([trial.id for trial in run.trials] == ids for run in runs):
+        return
+    if last.digest == grid.digest and all(run.assignments != grid.assignments for run in runs):
+        store.save_earlier(grid)
+    else:
         store.save_grid(replace(grid, name=f"{grid.name}-merged-{hash_value(ids)[:8]}"))

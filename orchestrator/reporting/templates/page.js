@@ -45,7 +45,7 @@ function details({ domains, scores, missing }) {
   const swatch = (dataset, domain) =>
     html("span", [html("span", ["■ "], { style: `color: ${colourOf(dataset, domain)}` }), domain]);
   const curves = (metric) => scores.flatMap(([id, dataset, domain, seed]) => {
-    const [steps, values] = data.trials[id].curves[metric] ?? [];
+    const [steps, values] = data.trials[id].curves?.[metric] ?? [];
     return steps ? [{ name: `${domain}, seed ${seed}`, colour: colourOf(dataset, domain), steps, values }] : [];
   });
   const settings = [...new Set(scores.map(([id]) => data.trials[id].settings))];
@@ -58,6 +58,8 @@ function details({ domains, scores, missing }) {
       chart("Source validation accuracy", curves("val_acc"), percent),
       chart("Training loss", curves("loss"), (value) => value.toPrecision(3)),
     ], { class: "charts" }),
+    scores.every(([id]) => data.trials[id].curves) ? "" :
+      html("p", ["This page is too large to hold every curve. Narrow the report with --only to see the rest."]),
     html("h3", ["Trials"]),
     table(["Id", "Data set", "Target", "Seed", "Selected step", "Source validation", "Score", "Settings"],
       scores.map(([id, dataset, domain, seed, step, validation, score]) =>
