@@ -11,8 +11,8 @@ from torch.nn.functional import normalize
 
 from trainer.data.catalogue import locate, read_dataset
 from trainer.methods import load_method
-from trainer.models.anchors import save_anchors
-from trainer.models.weights import Weights, resolve_model
+from trainer.models.anchors import Prompts, save_anchors
+from trainer.models.weights import Weights, find_weights, resolve_model
 from trainer.resolution import default_settings, make_spec
 from trainer.spec import TrialSpec
 
@@ -45,22 +45,29 @@ def write_images(
     return root
 
 
-def offline_spec(root: Path, cache: Path, method: str, backbone: str, **chosen: Any) -> TrialSpec:
-    """A trial with random weights, teachers and anchors. It holds out the last domain."""
+def direct_spec(
+    root: Path, cache: Path, method: str, backbone: str, **chosen: Any
+) -> tuple[TrialSpec, list[Prompts]]:
+    """A trial without a grid. It holds out the last domain. `pretrained` goes for teachers too."""
     source = locate(str(root), root.parent)
     dataset = read_dataset(source, cache)
     named: dict[str, Any] = {"dataset": str(root), "backbone": backbone, "method": method}
-    model = resolve_model(backbone, cache)
-    values = default_settings(method, source.benchmark, model, chosen) | named
-    values |= {"pretrained": False, "held_out": source.domains[-1:]} | chosen
+    values = default_settings(method, source.benchmark, resolve_model(backbone, cache), chosen)
+    values |= named | {"pretrained": False, "held_out": source.domains[-1:]} | chosen
     settings = load_method(method).settings_class()(**values)
 
-    def random_weights(name: str, _pretrained: bool) -> Weights:
-        return Weights(resolve_model(name, cache))
+    def weights(name: str, _pretrained: bool) -> Weights | None:
+        model = resolve_model(name, cache)
+        return find_weights(model, cache, download=True) if settings.pretrained else Weights(model)
 
-    made = make_spec(method, settings, dataset, dataset.save(cache), random_weights, cache)
+    made = make_spec(method, settings, dataset, dataset.save(cache), weights, cache)
     assert made is not None
-    spec, all_prompts = made
+    return made
+
+
+def offline_spec(root: Path, cache: Path, method: str, backbone: str, **chosen: Any) -> TrialSpec:
+    """A trial with random weights, teachers and anchors."""
+    spec, all_prompts = direct_spec(root, cache, method, backbone, **chosen)
     for prompts in all_prompts:
         generator = torch.Generator().manual_seed(0)
         anchors = torch.randn(len(prompts.texts), ANCHOR_WIDTH, generator=generator)

@@ -11,10 +11,11 @@ from functools import cache
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, unknown
+from ..errors import InputError, blaming, unknown
 from ..files import find_path, replacing
+from ..settings import Settings
 
 if TYPE_CHECKING:
     from .base import Method
@@ -56,23 +57,11 @@ def load_method(reference: str) -> "type[Method]":
 
     is_builtin = reference in METHODS
     module = import_module(f".{reference}", __name__) if is_builtin else _import(Path(reference))
-    defined = [
-        each
-        for each in vars(module).values()
-        if isinstance(each, type)
-        and issubclass(each, Method)
-        and each.__module__ == module.__name__
-    ]
-    if len(defined) != 1:
-        raise InputError(
-            f"{Path(reference).name} must define one subclass of Method, and has {len(defined)}."
-        )
-    settings_class = defined[0].settings_class()
-    if "__dataclass_fields__" not in vars(settings_class):
-        raise InputError(
-            f"{Path(reference).name}: {settings_class.__name__} needs "
-            "`@dataclass(frozen=True, kw_only=True)` above it."
-        )
+    with blaming(Path(reference).name):
+        defined = _subclasses(module, Method)
+        if len(defined) != 1:
+            raise InputError(f"it must define one subclass of Method, and has {len(defined)}.")
+        _check(defined[0], module)
     return defined[0]
 
 
@@ -95,3 +84,26 @@ def _import(path: Path) -> ModuleType:
         place = f"{path.name}{lines[-1] if lines else ''}"
         raise InputError(f"{place}: {type(error).__name__}: {error}") from error
     return module
+
+
+def _subclasses(module: ModuleType, base: type) -> list[Any]:
+    classes = (each for each in vars(module).values() if isinstance(each, type))
+    own = (each for each in classes if each.__module__ == module.__name__)
+    return [each for each in dict.fromkeys(own) if issubclass(each, base)]
+
+
+def _check(method: "type[Method]", module: ModuleType) -> None:
+    """Name the slips that would otherwise show only in a running trial, or not at all."""
+    from .base import Method, TrainedMethod
+
+    declared = _subclasses(module, Settings)
+    for each in declared:
+        if "__dataclass_fields__" not in vars(each):
+            raise InputError(f"{each.__name__} needs `@dataclass(frozen=True, kw_only=True)`.")
+    if declared and method.settings_class() not in declared:
+        raise InputError(f"{method.__name__} needs the line `settings: {declared[-1].__name__}`.")
+    base = TrainedMethod if issubclass(method, TrainedMethod) else Method
+    required = [("logits", "classify"), *([("encode",), ("losses",)] * (base is TrainedMethod))]
+    for names in required:
+        if all(getattr(method, name) is getattr(base, name) for name in names):
+            raise InputError(f"{method.__name__} must define {' or '.join(names)}.")

@@ -1,0 +1,106 @@
+"""Compare ways to keep unseen classes, on classes held back from the source domains.
+
+The target is never opened. CLIP stays frozen and images are not augmented, so its features are
+computed once. One mapper is trained, and each remedy is applied to it.
+"""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from torch import Tensor
+
+from trainer.assembly import build_method
+from trainer.data.cache import open_decoded
+from trainer.data.dataset import Dataset, Domain
+from trainer.data.render import render
+from trainer.data.splits import split_dataset
+from trainer.data.views import whole_boxes
+from trainer.methods.base import beta_averaging
+from trainer.methods.text_ib import OPEN_SET_AVERAGE_SHAPE, TextIB
+from trainer.selection import BestOnValidation
+from trainer.step import schedule_factor
+
+from .published import published_spec
+
+AT_ONCE = 32
+
+
+@torch.no_grad()
+def clip_features(method: TextIB, root: Path, domain: Domain, cache: Path) -> Tensor:
+    path = cache / f"clip-features-{domain.fingerprint}.pt"
+    if not path.exists():
+        images = open_decoded(root, domain, 224, cache)
+        boxes = torch.from_numpy(whole_boxes(images.sizes, images.pixels.shape[-1]))
+        parts = zip(torch.tensor(images.pixels).split(AT_ONCE), boxes.split(AT_ONCE), strict=True)
+        torch.save(torch.cat([method.features(render(*each, None, 224)) for each in parts]), path)
+    return torch.load(path)
+
+
+def main(
+    images: Path,
+    target: str = "sketch",
+    steps: int = 300,
+    batch_per_domain: int = 8,
+    cache: Path = Path(tempfile.gettempdir()) / "anchorbench-open-set",
+) -> None:
+    spec = published_spec(images, cache, "text_ib", "clip_vit_b16", target, open_set=True)
+    dataset = Dataset.load(spec.manifest)
+    method = build_method(spec, dataset, torch.device("cpu"))
+    assert isinstance(method, TextIB)
+    method.backbone.requires_grad_(False)
+    splits = split_dataset(dataset, method.settings)
+    features = {
+        each.domain: clip_features(method, dataset.root, each.domain, cache) for each in splits.val
+    }
+    scored = {
+        "known": [(each.domain, each.rows) for each in splits.val],
+        "held back": [(each, each.labels >= splits.known_count) for each in features],
+    }
+
+    @torch.no_grad()
+    def report(name: str, remedy: str = "none") -> None:
+        method.settings = replace(method.settings, open_set_remedy=remedy)  # type: ignore[arg-type]
+        cells = []
+        for kind, subsets in scored.items():
+            tokens = torch.cat([features[domain][rows] for domain, rows in subsets])
+            labels = np.concatenate([domain.labels[rows] for domain, rows in subsets])
+            predicted = torch.cat([method.classify(each) for each in tokens.split(AT_ONCE)])
+            accuracy = (predicted.argmax(dim=1).numpy() == labels).mean()
+            cells.append(f"{kind} {100 * accuracy:5.1f}% of {len(labels)}")
+        print(f"{name:<32}", *cells, sep="   ", flush=True)
+
+    report("zero-shot")
+    selection = BestOnValidation(method.mapper, beta_averaging(steps, OPEN_SET_AVERAGE_SHAPE))
+    start = selection.snapshot()
+    optimizer = torch.optim.Adam(method.mapper.parameters(), method.settings.head_lr or 0)
+    factor = partial(schedule_factor, method.settings.schedule)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step / steps))
+    rng = np.random.default_rng(0)
+    for _ in range(steps):
+        picks = [(each.domain, rng.choice(each.rows, batch_per_domain)) for each in splits.train]
+        embeddings = method.embed(torch.cat([features[domain][rows] for domain, rows in picks]))
+        labels = torch.from_numpy(np.concatenate([domain.labels[rows] for domain, rows in picks]))
+        optimizer.zero_grad()
+        method.losses({"embeddings": embeddings}, labels)["loss"].backward()
+        optimizer.step()
+        schedule.step()
+        selection.after_step()
+
+    report("none")
+    report("gate", "gate")
+    with selection.validated_weights():
+        report("average")
+    trained = selection.snapshot()
+    for share in (0.5, 0.1):
+        selection.load(start)
+        selection.blend(selection.live, trained, share)
+        report(f"{share:.0%} trained, the rest the start")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,14 @@
+"""Trials by way of a grid file, as users get them."""
+
+import yaml
+
+from orchestrator.grid import load_grid
+from orchestrator.planning import Plan
+from orchestrator.workspace import Workspace
+
+
+def plan(folder, cache, **axes):
+    path = folder / "grid.yaml"
+    path.write_text(yaml.safe_dump({"grid": axes}))
+    workspace = Workspace(results=folder / "results", data=folder / "data", cache=cache)
+    return Plan(load_grid(path), workspace, fetch=False)
