@@ -16,7 +16,7 @@ from trainer.ranks import Ranks
 from trainer.record import TrialFiles
 from trainer.trial import run_trial
 
-from .published import published_spec
+from .published import CACHE, published_spec
 
 SMALL: dict[str, Any] = {"backbone": "resnet18.a1_in1k", "image_size": 64, "batch_per_domain": 8}
 SHORT = SMALL | {"steps": 100, "eval_every": 50, "lr": 1e-4, "head_lr": 1e-3}
@@ -46,7 +46,7 @@ def main(
     images: Path,
     runs: Annotated[list[str] | None, typer.Argument(help=", ".join(RUNS))] = None,
     target: str = "photo",
-    cache: Path = Path(tempfile.gettempdir()) / "anchorbench-methods",
+    cache: Path = CACHE,
 ) -> None:
     print(f"{'run':<18}validation  target  CPU seconds")
     for name in runs or RUNS:

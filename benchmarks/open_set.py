@@ -4,7 +4,6 @@ The target is never opened. CLIP stays frozen and images are not augmented, so i
 computed once. One mapper is trained, and each remedy is applied to it.
 """
 
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,7 @@ from trainer.methods.text_ib import OPEN_SET_AVERAGE_SHAPE, TextIB
 from trainer.selection import BestOnValidation
 from trainer.step import schedule_factor
 
-from .published import published_spec
+from .published import CACHE, published_spec
 
 AT_ONCE = 32
 
@@ -46,7 +45,7 @@ def main(
     target: str = "sketch",
     steps: int = 300,
     batch_per_domain: int = 8,
-    cache: Path = Path(tempfile.gettempdir()) / "anchorbench-open-set",
+    cache: Path = CACHE,
 ) -> None:
     spec = published_spec(images, cache, "text_ib", "clip_vit_b16", target, open_set=True)
     dataset = Dataset.load(spec.manifest)

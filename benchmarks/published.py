@@ -1,5 +1,6 @@
 """Trials with published weights and real text anchors, without a grid or Ray."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from trainer.models.anchors import ensure_anchors
 from trainer.spec import TrialSpec
 
 from .synthetic import direct_spec
+
+CACHE = Path(tempfile.gettempdir()) / "anchorbench-published"
 
 
 def published_spec(
