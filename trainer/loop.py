@@ -11,6 +11,7 @@ from torch import Tensor
 from .checkpoint import Checkpointer
 from .data.batches import TrainingBatches
 from .data.splits import Splits
+from .embeddings import store_embeddings
 from .evaluation import Evaluator, mean_accuracy, mean_loss
 from .history import History
 from .methods.base import Stage, TrainedMethod
@@ -32,6 +33,7 @@ class Training:
         self.method = method
         self.settings = method.settings
         self.splits = splits
+        self.files = files
         self.evaluator = evaluator
         self.ranks = evaluator.ranks
         sources = [(subset, evaluator.open_images(subset.domain)) for subset in splits.train]
@@ -128,6 +130,8 @@ class Training:
         row = self.history.rows[-1]
         row["val_acc"], row["val_loss"] = accuracy, mean_loss(scores)
         self.selection.observe(self.step, accuracy, row["val_loss"])
+        if self.settings.store_embeddings:
+            store_embeddings(self.evaluator, self.splits.val, self.files.embeddings(self.step))
         if self.settings.target_curves:
             for split, subsets in (("test", self.splits.test), ("rest", self.splits.rest)):
                 for subset in subsets:

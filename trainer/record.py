@@ -32,6 +32,9 @@ class TrialFiles:
     weights = _trial_file("weights.safetensors")
     result = _trial_file("result.json")
 
+    def embeddings(self, step: int) -> Path:
+        return self.folder / "embeddings" / f"{step}.safetensors"
+
     def write_spec(self, spec: TrialSpec) -> None:
         write_json(self.spec, spec.to_json())
 

@@ -120,6 +120,10 @@ class TrainingSettings(Settings):
     target_curves: bool = setting(
         False, "Also score the target at each validation. Selection still ignores it."
     )
+    # In the id, or a trial that finished without it would count as done and never store any.
+    store_embeddings: bool = setting(
+        False, "Store validation embeddings at each validation, for `analyze mine`.", omit_at=False
+    )
     checkpoint_every: int | None = setting(
         None, "Steps between checkpoints. Empty spends 2% of the time on them.", in_id=False, ge=1
     )

@@ -106,6 +106,10 @@ class Method(nn.Module):
         """`(images, classes)`, from images in [0, 1]. Each row depends on its own image only."""
         return self.classify(self.features(images))
 
+    def representation(self, images: Tensor) -> Tensor:
+        """`(images, width)`: the Z that analyses look at. By default, pooled features."""
+        return self.backbone.pooled(self.backbone(images))
+
     def use_classes(self, anchors: Tensor, is_known: Tensor) -> None:
         """Predict other classes from now on. `is_known` marks those that it was trained on.
 

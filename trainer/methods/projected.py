@@ -40,5 +40,8 @@ class ProjectedMethod(TrainedMethod):
     def embed(self, images: Tensor) -> Tensor:
         return self.project(self.features(images))
 
+    def representation(self, images: Tensor) -> Tensor:
+        return self.embed(images)
+
     def classify(self, features: Tensor) -> Tensor:
         return CLIP_SCALE * cosines(self.project(features), self.anchors)

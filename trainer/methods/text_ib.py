@@ -129,6 +129,9 @@ class TextIB(TrainedMethod):
             return mapped + self.backbone.clip_embedding(features)
         return mapped
 
+    def representation(self, images: Tensor) -> Tensor:
+        return self.embed(self.backbone(images))
+
     def encode(self, images: Tensor, keys: Tensor) -> Tensors:
         outputs = {"embeddings": self.embed(self.backbone(images))}
         if self.settings.image_guidance:

@@ -23,5 +23,8 @@ class ZeroShotSettings(OpenSetSettings):
 class ZeroShot(Method):
     settings: ZeroShotSettings
 
+    def representation(self, images: Tensor) -> Tensor:
+        return self.backbone.clip_embedding(self.backbone(images))
+
     def classify(self, features: Tensor) -> Tensor:
         return CLIP_SCALE * cosines(self.backbone.clip_embedding(features), self.anchors)
