@@ -4,6 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from trainer.acceleration import Acceleration
 from trainer.assembly import build_method
 from trainer.data.batches import TrainingBatch, TrainingBatches
 from trainer.data.cache import open_decoded
@@ -31,7 +32,7 @@ class OnOneDevice(TorchDispatchMode):
         return result
 
 
-def prepare_step(spec, device, precision="fp32", **options):
+def prepare_step(spec, device, precision="fp32", **levers):
     """A trial's stepper, and its batches on the host."""
     dataset = Dataset.load(spec.manifest)
     method = build_method(spec, dataset, device)
@@ -39,7 +40,7 @@ def prepare_step(spec, device, precision="fp32", **options):
         (each, open_decoded(dataset.root, each.domain, method.settings.image_size, spec.cache))
         for each in split_dataset(dataset, method.settings).train
     ]
-    stepper = Stepper(method, Ranks(device), Precision(device, precision), **options)
+    stepper = Stepper(method, Ranks(device), Precision(device, precision), Acceleration(**levers))
     return stepper, TrainingBatches(sources, method.settings, Ranks(device))
 
 

@@ -45,8 +45,13 @@ def tune_process(precision: Precision) -> None:
         torch.backends.cudnn.allow_tf32 = not exact
         torch.backends.cudnn.deterministic = exact
         torch.backends.cudnn.benchmark = not exact
-    elif platform.libc_ver()[0] == "glibc":
-        # Keep freed memory: otherwise every step faults all its activations in afresh.
+    else:
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """Otherwise every step on a CPU faults all its activations in afresh."""
+    if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from .acceleration import Acceleration
 from .checkpoint import Checkpointer
 from .data.batches import TrainingBatches
 from .data.splits import Splits
@@ -38,7 +39,6 @@ class Training:
         self.ranks = evaluator.ranks
         sources = [(subset, evaluator.open_images(subset.domain)) for subset in splits.train]
         self.batches = TrainingBatches(sources, self.settings, self.ranks)
-        self.stepper = Stepper(method, self.ranks, evaluator.precision)
         stages = [stage for stage in method.stages() if stage.steps]
         *starts, self.total_steps = accumulate((stage.steps for stage in stages), initial=0)
         self.stages = dict(zip(starts, stages, strict=True))
@@ -47,6 +47,9 @@ class Training:
         self.swad_start = starts[-1] if self.settings.swad else None
         if self.swad_start:
             self.fresh_starts.add(self.swad_start)
+        images = self.total_steps * self.settings.batch_per_domain * len(sources)
+        acceleration = Acceleration.choose(method, self.ranks, evaluator.precision, images)
+        self.stepper = Stepper(method, self.ranks, evaluator.precision, acceleration)
         self.history = History(files if self.ranks.leads else None, self.total_steps)
         self.checkpointer = Checkpointer(files.checkpoint, self.settings.checkpoint_every)
         self.step = 0

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .acceleration import Acceleration
+from .capture import CapturedStep
 from .data.batches import TrainingBatch
 from .data.render import render
 from .hardware import Precision
@@ -39,16 +41,26 @@ class Objective(nn.Module):
 class Stepper:
     """Takes steps without ever waiting for the device."""
 
-    def __init__(self, method: TrainedMethod, ranks: Ranks, precision: Precision) -> None:
+    def __init__(
+        self, method: TrainedMethod, ranks: Ranks, precision: Precision, acceleration: Acceleration
+    ) -> None:
         self.method = method
         self.ranks = ranks
         self.precision = precision
+        self.acceleration = acceleration
+        self.render = torch.compile(render, dynamic=False) if acceleration.compile else render
         groups = [group for group in method.parameter_groups() if group["params"]]
         self.peak_rates = [group["lr"] for group in groups]
-        self.optimizer = _make_optimizer(groups, method.settings, ranks.device)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision.name == "fp16")
         self.parameters = [parameter for group in groups for parameter in group["params"]]
+        # The CPU's fused optimizers would copy channels-last tensors to and fro at every step.
+        self.aliases = {parameter: _in_memory_order(parameter) for parameter in self.parameters}
+        aliased = [
+            {**group, "params": [self.aliases[p] for p in group["params"]]} for group in groups
+        ]
+        self.optimizer = _make_optimizer(aliased, method.settings, ranks.device)
         self.objective: nn.Module | None = None
+        self.captured: CapturedStep | None = None
 
     def begin(self, stage: Stage) -> None:
         frozen = {parameter for module in stage.frozen for parameter in module.parameters()}
@@ -56,6 +68,7 @@ class Stepper:
             parameter.requires_grad_(parameter not in frozen)
         self.objective = None  # the last stage's DDP must take its hooks off first
         self.objective = Objective(self.method, self.ranks, self.precision)
+        self.captured = CapturedStep(self.ranks.device) if self.acceleration.graph else None
         if self.ranks.count > 1:
             # Some timm models hold parameters that their features do not use.
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
@@ -65,14 +78,17 @@ class Stepper:
         factor = schedule_factor(self.method.settings.schedule, progress)
         for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
             group["lr"].fill_(peak * factor)
-        return self._update(batch)
+        return self.captured(self._update, batch) if self.captured else self._update(batch)
 
     def compute_gradients(self, batch: TrainingBatch) -> Tensors:
-        images = render(batch.pixels, batch.boxes, batch.colours, self.method.settings.image_size)
+        images = self.render(
+            batch.pixels, batch.boxes, batch.colours, self.method.settings.image_size
+        )
 
         def backward() -> Tensors:
             assert self.objective is not None
-            self.optimizer.zero_grad()
+            for parameter, alias in self.aliases.items():
+                parameter.grad = alias.grad = None
             losses = self.objective(images, batch.keys, batch.labels)
             self.scaler.scale(losses["loss"]).backward()
             self._rescale_gradients(-1)
@@ -96,6 +112,9 @@ class Stepper:
     def _update(self, batch: TrainingBatch) -> Tensors:
         losses = self.compute_gradients(batch)
         self._rescale_gradients(1)
+        for parameter, alias in self.aliases.items():
+            if parameter.grad is not None:
+                alias.grad = _in_memory_order(parameter.grad)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return losses
@@ -114,6 +133,11 @@ def schedule_factor(schedule: str, progress: float) -> float:
     if schedule == "step" and progress >= STEP_SCHEDULE_DROP_AT:
         return 0.1
     return 1.0
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """A view that is contiguous if the tensor is channels-last."""
+    return tensor.detach().permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor.detach()
 
 
 def _make_optimizer(

@@ -1,0 +1,1 @@
+"""Time our trainer beside DomainBed's recipe, an expert's loop and the machine's limit."""

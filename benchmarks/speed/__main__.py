@@ -1,0 +1,116 @@
+"""`python -m benchmarks.speed`: run the CUDA checks, time each case, and write one JSON file."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+from rich.console import Console
+
+from trainer import hardware
+from trainer.data.cache import open_decoded
+from trainer.data.catalogue import locate, read_dataset
+from trainer.errors import unknown
+from trainer.files import write_json
+
+from .cases import CASES, CLASSES, DOMAINS, Case, Job, write_dataset
+from .isolation import in_new_process
+from .limit import images_per_second_at_limit
+from .ours import our_trials
+from .peers import SIDE, domainbed_recipe, expert_loop
+from .summary import as_table, summarise
+
+ROOT = Path(__file__).parents[2]
+STEPS = {"cpu": 3, "cuda": 80}
+IMAGES_PER_CLASS = {"cpu": 4, "cuda": 357}  # a GPU gets as many as PACS has
+PEERS = {"domainbed": domainbed_recipe, "expert": expert_loop}
+
+
+def main(
+    out: Path = Path("speed.json"),
+    case: Annotated[list[str] | None, typer.Option(help=", ".join(CASES))] = None,
+    method: Annotated[list[str] | None, typer.Option(help="Time ours on these methods.")] = None,
+    steps: Annotated[int | None, typer.Option(min=2)] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Take the median of this many.")] = 1,
+    checks: Annotated[bool, typer.Option(help="Run the CUDA tests first, on a GPU.")] = True,
+    peers: Annotated[bool, typer.Option(help="Time the other two loops as well.")] = True,
+) -> None:
+    for name in set(case or ()) - set(CASES):
+        raise typer.BadParameter(unknown("case", name, list(CASES)))
+    cases = {name: CASES[name] for name in case or CASES}
+    if method:
+        cases = {f"{n} {m}": replace(each, method=m) for n, each in cases.items() for m in method}
+    started, device = time.monotonic(), "cuda" if torch.cuda.is_available() else "cpu"
+    report: dict[str, Any] = {
+        "hardware": hardware.device_name(torch.device(device)),
+        "cores": len(os.sched_getaffinity(0)),
+        "versions": hardware.versions(),
+        "steps": steps or STEPS[device],
+        "images": IMAGES_PER_CLASS[device] * len(DOMAINS) * len(CLASSES),
+        "cuda_checks": _run_cuda_checks() if checks and device == "cuda" else "not run",
+        "cases": {},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        # Compile from nothing, whatever this host has compiled before.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/compiled"
+        for name, each in cases.items():
+            typer.echo(f"Timing {name}.", err=True)
+            root = _dataset(Path(folder), each.source_images, IMAGES_PER_CLASS[device])
+            job = Job(each, root, Path(folder), device, report["steps"])
+            report["cases"][name] = _time_case(job, rounds, report["images"], peers)
+            write_json(out, report | {"seconds": time.monotonic() - started})
+    Console(width=140).print(report["hardware"], as_table(report["cases"]))
+    raise typer.Exit(report["cuda_checks"] == "failed")
+
+
+def _run_cuda_checks() -> str:
+    command = [sys.executable, "-m", "pytest", "-q", "--numprocesses", "8", "tests/cuda"]
+    return "failed" if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode else "passed"
+
+
+@cache
+def _dataset(folder: Path, source_images: str, per_class: int) -> Path:
+    """Decoded here, as a grid's images are before its first trial."""
+    root = write_dataset(folder / source_images, source_images, per_class)
+    for domain in read_dataset(locate(str(root), folder), folder / "cache").domains:
+        open_decoded(root, domain, SIDE, folder / "cache")
+    return root
+
+
+def _time_case(job: Job, rounds: int, images: int, peers: bool) -> dict[str, Any]:
+    contenders = [("ours", our_trials, False)]
+    if peers and job.case.has_peers:
+        contenders += [(name, loop, False) for name, loop in PEERS.items()]
+        if job.device == "cpu":
+            contenders += [(f"{name}, our allocator", loop, True) for name, loop in PEERS.items()]
+    timings = defaultdict(list)
+    for name, loop, keeps_memory in contenders * rounds:
+        *earlier, last = in_new_process(loop, job, keeps_memory)
+        timings[name].append(last)
+        if earlier:
+            timings[f"{name}, a worker's first"] += earlier
+    return {
+        **asdict(job.case),
+        "limit": _limit(replace(job, case=Case(job.case.backbone))),
+        "contenders": {
+            name: summarise(job.case, name, each, job.steps, images)
+            for name, each in timings.items()
+        },
+    }
+
+
+@cache
+def _limit(job: Job) -> float:
+    return in_new_process(images_per_second_at_limit, job, keeps_memory=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

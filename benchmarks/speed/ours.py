@@ -1,0 +1,79 @@
+"""Our own trainer, as a worker runs it."""
+
+import mmap
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any
+from unittest import mock
+
+import torch
+
+from trainer.data.batches import TrainingBatches
+from trainer.evaluation import Evaluator
+from trainer.ranks import Ranks
+from trainer.record import TrialFiles
+from trainer.step import Stepper
+from trainer.trial import run_trial
+
+from ..synthetic import offline_spec
+from .cases import DOMAINS, Job
+from .timeline import Timeline, Timing
+
+
+def our_trials(job: Job) -> list[Timing]:
+    """On a GPU, a worker's first trial tunes and compiles kernels, so its second is timed too."""
+    return [_trial(job, seed) for seed in range(1 if job.device == "cpu" else 2)]
+
+
+def _trial(job: Job, seed: int) -> Timing:
+    device = torch.device(job.device)
+    timeline = Timeline(device)
+    spec = offline_spec(
+        job.root,
+        job.root.parent / "cache",
+        job.case.method,
+        job.case.backbone,
+        seed=seed,
+        steps=job.steps,
+        eval_every=job.steps,
+        batch_per_domain=job.case.batch_per_domain,
+    )
+
+    def timed(function: Callable[..., Any], kind: Callable[[Any], str]) -> Callable[..., Any]:
+        @wraps(function)
+        def wrapper(owner: Any, subject: Any, *rest: Any) -> Any:
+            with timeline.span(kind(subject)):
+                return function(owner, subject, *rest)
+
+        return wrapper
+
+    def kind_of_scoring(subsets: Any) -> str:
+        return "target" if subsets[0].domain.name == DOMAINS[-1] else "evaluation"
+
+    replacements: list[tuple[type, str, Any]] = [
+        (Stepper, "step", timed(Stepper.step, lambda _: "step")),
+        (Evaluator, "score", timed(Evaluator.score, kind_of_scoring)),
+    ]
+    if not job.case.cache_in_memory:
+        replacements.append((TrainingBatches, "draw", _from_disk(TrainingBatches.draw)))
+    with ExitStack() as patches:
+        for replacement in replacements:
+            patches.enter_context(mock.patch.object(*replacement))
+        run_trial(spec, TrialFiles(job.scratch / str(seed)), Ranks(device))
+    return timeline.finish()
+
+
+def _from_disk(draw: Callable[..., Any]) -> Callable[..., Any]:
+    """Evict the decoded images every few batches, as a cache far larger than memory would."""
+
+    def evict_and_draw(batches: Any, step: int) -> Any:
+        if step % 4 == 0:
+            for _, images in batches.sources:
+                images.pixels.base.madvise(mmap.MADV_DONTNEED)
+                with images.pixels.filename.open("rb") as stream:
+                    os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return draw(batches, step)
+
+    return evict_and_draw

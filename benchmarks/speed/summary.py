@@ -1,0 +1,50 @@
+"""From short trials' timings to the figures of a full one."""
+
+from statistics import median
+from typing import Any
+
+from rich.table import Table
+
+from trainer.checkpoint import TIME_SHARE
+
+from .cases import Case
+from .timeline import Timing
+
+# A PACS trial under DomainBed's protocol.
+FULL_STEPS, FULL_EVALUATIONS, FULL_IMAGES = 5000, 17, 9991
+
+
+def summarise(case: Case, name: str, rounds: list[Timing], steps: int, images: int) -> dict:
+    measured = Timing(
+        **{key: median(vars(each)[key] for each in rounds) for key in vars(rounds[0])}
+    )
+    per_image = measured.evaluation + measured.target
+    once = measured.trial - steps * measured.step - per_image
+    scoring = (FULL_EVALUATIONS * measured.evaluation + measured.target) * FULL_IMAGES / images
+    # A short trial ends before its first checkpoint, so ours is charged the most that they take.
+    checkpoints = TIME_SHARE if name.startswith("ours") else 0
+    return {
+        **vars(measured),
+        "images_per_second": case.batch / measured.step,
+        "projected_trial": (once + FULL_STEPS * measured.step + scoring) * (1 + checkpoints),
+    }
+
+
+def as_table(cases: dict[str, Any]) -> Table:
+    headings = ("img/s", "of limit", "waiting", "peak MB", "short trial", "full trial", "× ours")
+    table = Table("case", "contender", *headings, box=None)
+    for name, case in cases.items():
+        ours = case["contenders"]["ours"]["projected_trial"]
+        for contender, figures in case["contenders"].items():
+            table.add_row(
+                name,
+                contender,
+                f"{figures['images_per_second']:,.1f}",
+                f"{figures['images_per_second'] / case['limit']:.0%}",
+                f"{figures['waiting_share']:.1%}",
+                f"{figures['peak_memory_mb']:,.0f}",
+                f"{figures['trial']:.1f} s",
+                f"{figures['projected_trial']:,.0f} s",
+                f"{figures['projected_trial'] / ours:.2f}",
+            )
+    return table

@@ -1,0 +1,72 @@
+"""Where a trial's time goes, measured without making the host wait for the device."""
+
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in seconds, but for the last two."""
+
+    trial: float
+    until_first_step: float
+    step: float  # over the later half of the steps, with the gaps between them
+    evaluation: float  # the last one, which tunes no kernels
+    target: float
+    waiting_share: float  # of those steps' time, that spent in the gaps
+    peak_memory_mb: float  # of the training process, without its loaders
+
+
+class Timeline:
+    def __init__(self, device: torch.device) -> None:
+        self.on_gpu = device.type == "cuda"
+        self.spans: defaultdict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        self.started = time.perf_counter()
+        self.origin = self._mark()
+        self.origin_seconds = time.perf_counter() - self.started  # CUDA starts in between
+
+    @contextmanager
+    def span(self, kind: str) -> Iterator[None]:
+        start = self._mark()
+        yield
+        self.spans[kind].append((start, self._mark()))
+
+    def finish(self) -> Timing:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        steps = self._times("step")
+        settled = len(steps) // 2
+        elapsed = steps[-1][1] - steps[settled - 1][1]
+        return Timing(
+            trial=time.perf_counter() - self.started,
+            until_first_step=steps[0][0],
+            step=elapsed / len(steps[settled:]),
+            evaluation=self._durations("evaluation")[-1],
+            target=sum(self._durations("target")),
+            waiting_share=1 - sum(self._durations("step")[settled:]) / elapsed,
+            peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        )
+
+    def _mark(self) -> Any:
+        if not self.on_gpu:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def _seconds(self, mark: Any) -> float:
+        since_origin = self.origin.elapsed_time(mark) / 1000 if self.on_gpu else mark - self.origin
+        return self.origin_seconds + since_origin
+
+    def _times(self, kind: str) -> list[tuple[float, float]]:
+        return [(self._seconds(start), self._seconds(end)) for start, end in self.spans[kind]]
+
+    def _durations(self, kind: str) -> list[float]:
+        return [end - start for start, end in self._times(kind)]
