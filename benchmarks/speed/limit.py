@@ -1,8 +1,9 @@
 """The fastest that this machine could train: its matrix rate over a model's operations."""
 
+import timeit
+
 import timm
 import torch
-from torch.utils.benchmark import Timer
 from torch.utils.flop_counter import FlopCounterMode
 
 from trainer.hardware import Precision
@@ -11,7 +12,7 @@ from trainer.models.weights import resolve_model
 from .cases import CLASSES, Job
 from .peers import SIDE
 
-MATRIX_SIDE = {"cpu": 4096, "cuda": 8192}
+MATRIX_SIDE = {"cpu": 3072, "cuda": 16384}
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
@@ -19,8 +20,9 @@ def images_per_second_at_limit(job: Job) -> float:
     device = torch.device(job.device)
     side, dtype = MATRIX_SIDE[device.type], DTYPES[Precision.choose("mixed", device).name]
     matrix = torch.randn(side, side, device=device).to(dtype)
-    timer = Timer("m @ m", globals={"m": matrix}, num_threads=torch.get_num_threads())
-    operations_per_second = 2 * side**3 / timer.blocked_autorange(min_run_time=1).median
+    # Reading one number makes the host wait for the product.
+    seconds = min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=10))
+    operations_per_second = 2 * side**3 / seconds
 
     name = resolve_model(job.case.backbone, job.scratch)
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
