@@ -1,0 +1,29 @@
+"""Every method on a GPU."""
+
+import pytest
+import torch
+
+from trainer.acceleration import SWITCH
+
+from ..methods.cases import CASES, CONVOLUTIONAL, TRANSFORMER, case_spec
+from ..support import train
+from .test_trials import GPU, assert_similar_losses
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize(
+    ("backbone", "precision"), [(CONVOLUTIONAL, "fp32"), (TRANSFORMER, "mixed")]
+)
+@pytest.mark.parametrize("case", CASES)
+def test_a_graph_replays_each_method(images, tmp_path, monkeypatch, case, backbone, precision):
+    settings = {"backbone": backbone, "precision": precision, "steps": 10, "projection_steps": 5}
+    spec = case_spec(images, tmp_path / "cache", case, **settings)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    replayed = train(spec, tmp_path / "graph", GPU)
+    assert len(replays) >= 3
+    monkeypatch.setenv(SWITCH, "off")
+    assert_similar_losses(replayed, train(spec, tmp_path / "plain", GPU), 1e-5)
+    if precision == "fp32":
+        assert_similar_losses(replayed, train(spec, tmp_path / "cpu"), 5e-3)
