@@ -47,8 +47,7 @@ class Training:
         self.swad_start = starts[-1] if self.settings.swad else None
         if self.swad_start:
             self.fresh_starts.add(self.swad_start)
-        images = self.total_steps * self.settings.batch_per_domain * len(sources)
-        acceleration = Acceleration.choose(method, self.ranks, evaluator.precision, images)
+        acceleration = Acceleration.choose(method, self.ranks)
         self.stepper = Stepper(method, self.ranks, evaluator.precision, acceleration)
         self.history = History(files if self.ranks.leads else None, self.total_steps)
         self.checkpointer = Checkpointer(files.checkpoint, self.settings.checkpoint_every)

@@ -1,6 +1,7 @@
 """One optimizer step: augmentation, precision, DDP and the learning-rate schedule."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,15 +24,22 @@ STEP_SCHEDULE_DROP_AT = 0.8
 class Objective(nn.Module):
     """From one rank's images to the losses of the global batch."""
 
-    def __init__(self, method: TrainedMethod, ranks: Ranks, precision: Precision) -> None:
+    def __init__(
+        self,
+        method: TrainedMethod,
+        encode: Callable[..., Tensors],
+        ranks: Ranks,
+        precision: Precision,
+    ) -> None:
         super().__init__()
         self.method = method
+        self.encode = encode
         self.ranks = ranks
         self.precision = precision
 
     def forward(self, images: Tensor, keys: Tensor, labels: Tensor) -> Tensors:
         with self.precision.autocast():
-            outputs = self.method.encode(images, keys)
+            outputs = self.encode(images, keys)
         gathered = {
             name: self.ranks.gather(share.float(), len(labels)) for name, share in outputs.items()
         }
@@ -48,7 +56,7 @@ class Stepper:
         self.ranks = ranks
         self.precision = precision
         self.acceleration = acceleration
-        self.render = torch.compile(render, dynamic=False) if acceleration.compile else render
+        self.render, self.encode = map(acceleration.compiled, (render, method.encode))
         groups = [group for group in method.parameter_groups() if group["params"]]
         self.peak_rates = [group["lr"] for group in groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision.name == "fp16")
@@ -67,7 +75,7 @@ class Stepper:
         for parameter in self.parameters:
             parameter.requires_grad_(parameter not in frozen)
         self.objective = None  # the last stage's DDP must take its hooks off first
-        self.objective = Objective(self.method, self.ranks, self.precision)
+        self.objective = Objective(self.method, self.encode, self.ranks, self.precision)
         self.captured = CapturedStep(self.ranks.device) if self.acceleration.graph else None
         if self.ranks.count > 1:
             # Some timm models hold parameters that their features do not use.

@@ -21,6 +21,7 @@ def test_a_graph_replays_each_method(images, tmp_path, monkeypatch, case, backbo
     spec = case_spec(images, tmp_path / "cache", case, **settings)
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    monkeypatch.setenv(SWITCH, "graph")
     replayed = train(spec, tmp_path / "graph", GPU)
     assert len(replays) >= 3
     monkeypatch.setenv(SWITCH, "off")

@@ -26,7 +26,9 @@ def test_a_gpu_trains_what_a_cpu_trains(make_spec, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["bf16", "fp16"])
-def test_mixed_precision_follows_fp32(make_spec, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("choice", ["off", "graph"])
+def test_mixed_precision_follows_fp32(make_spec, tmp_path, monkeypatch, name, choice):
+    monkeypatch.setenv(SWITCH, choice)
     settings = TWO_STAGES | {"lr": 1e-4}
     exact = train(make_spec(**settings), tmp_path / "exact", GPU)
     monkeypatch.setattr(Precision, "choose", lambda _setting, device: Precision(device, name))
@@ -39,12 +41,15 @@ def test_mixed_precision_follows_fp32(make_spec, tmp_path, monkeypatch, name):
 )
 def test_a_graph_replays_the_plain_step_bit_for_bit(make_spec, tmp_path, monkeypatch, settings):
     spec = make_spec(**TWO_STAGES, **settings)
+    monkeypatch.setenv(SWITCH, "graph")
     replayed = train(spec, tmp_path / "graph", GPU)
     monkeypatch.setenv(SWITCH, "off")
     assert_same_outcome(replayed, train(spec, tmp_path / "plain", GPU))
 
 
-def test_a_resumed_trial_equals_an_unbroken_one(make_spec, tmp_path):
+@pytest.mark.parametrize("choice", ["off", "graph"])
+def test_a_resumed_trial_equals_an_unbroken_one(make_spec, tmp_path, monkeypatch, choice):
+    monkeypatch.setenv(SWITCH, choice)
     spec = make_spec(**TWO_STAGES)
     stops = iter([False, False, True])
     assert not train(spec, tmp_path / "a", GPU, should_stop=lambda: next(stops)).result.exists()
@@ -57,7 +62,8 @@ def test_two_ranks_match_one(make_spec, tmp_path):
     assert_similar_losses(two, train(spec, tmp_path / "one", GPU), 1e-3)
 
 
-def test_a_worker_gets_its_memory_back_after_each_trial(make_spec, tmp_path):
+def test_a_worker_gets_its_memory_back_after_each_trial(make_spec, tmp_path, monkeypatch):
+    monkeypatch.setenv(SWITCH, "graph")
     held = []
     for seed in range(4):
         train(make_spec(**TWO_STAGES, seed=seed), tmp_path / str(seed), GPU)
