@@ -58,8 +58,9 @@ def make_spec(
     prompts = method_class.prompts(settings, dataset.class_names, sources)
     anchors = {name: each.key for name, each in prompts.items()}
     version = method_version(method)
+    lists = {"lists": dataset.lists_fingerprint} if settings.official_split else {}
     spec = TrialSpec(
-        id=trial_id(settings.identity(), version, dataset.fingerprint, weights, anchors),
+        id=trial_id(settings.identity() | lists, version, dataset.fingerprint, weights, anchors),
         settings=vars(settings),
         method=method,
         method_version=version,

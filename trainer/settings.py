@@ -57,6 +57,11 @@ class Settings:
     test_split: Literal["in", "all"] = setting(
         "in", "Score the target without its share that is set aside, or `all` of it."
     )
+    official_split: bool = setting(
+        False,
+        "Set aside the publisher's test list of each domain, and score the target on it.",
+        omit_at=False,
+    )
     exclude_leaks: bool = setting(
         True, "Leave out source images identical to a target image. Off on known benchmarks."
     )

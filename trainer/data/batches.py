@@ -60,9 +60,10 @@ class TrainingBatches:
         keys = rng.integers(2**31, size=len(picks))
 
         share = self.ranks.share(len(picks))
+        views = [picks[at][1].sharpest(picks[at][2], boxes[at]) for at in share]
         return TrainingBatch(
-            stack_pixels([picks[at][1].pixels[picks[at][2]] for at in share], self.ranks.device),
-            torch.from_numpy(boxes[share]),
+            stack_pixels([canvas for canvas, _ in views], self.ranks.device),
+            torch.from_numpy(np.stack([box for _, box in views])),
             torch.from_numpy(colours[share]),
             torch.from_numpy(keys[share]),
             torch.tensor([domain.labels[row] for domain, _, row in picks]),

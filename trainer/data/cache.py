@@ -3,6 +3,9 @@
 `pixels.bin` fills from its start, and `sizes.npy` has a row for each image that is safely in it.
 So a build resumes after any interruption. Builders write the same bytes at the same places and
 never truncate, so two at once do no harm: the lock only saves work, and need not hold on NFS.
+
+Training crops only the centre of a long, narrow image, which has little detail left once the whole
+is squeezed onto a canvas. `centres.bin` has a second canvas for each such image.
 """
 
 import fcntl
@@ -12,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,19 +25,43 @@ from ..errors import InputError
 from ..files import replacing
 from ..spec import PREPROCESSING_VERSION
 from .dataset import Domain, digest_image
-from .decode import canvas_side, decode, tolerating_damage
+from .decode import canvas_side, draw_fitted, read_image, tolerating_damage
 from .progress import counting, in_parallel
+from .views import WIDEST_ASPECT, central_crop
 
 BYTES_AT_ONCE = 2**22
 MOST_IMAGES_AT_ONCE = 64
 SECONDS_BETWEEN_SAVES = 10
 SECONDS_BETWEEN_TRIES = 0.2
+# Past this aspect ratio no crop of 70% of the area fits, so DomainBed always takes the centre.
+LONG_ASPECT = WIDEST_ASPECT / 0.7
+
+
+def is_long(sizes: np.ndarray, side: int) -> np.ndarray:
+    return sizes.max(axis=-1) > np.maximum(side, LONG_ASPECT * sizes.min(axis=-1))
 
 
 @dataclass(frozen=True)
 class DecodedImages:
     pixels: np.ndarray  # (images, 3, side, side) uint8, see `decode`
     sizes: np.ndarray  # (images, 2) each original's width and height
+    centres: np.ndarray | None = None  # as `pixels`, for just the long images
+
+    def sharpest(self, row: int, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The canvas that shows a box of `pixels[row]` in most detail, and the box on it."""
+        if self.centres is not None and (slot := self._slots.get(row)) is not None:
+            size, side = self.sizes[row], self.pixels.shape[-1]
+            corner, extent = central_crop(size)
+            inner = (box.reshape(2, 2) * size / np.minimum(size, side)).round() - corner
+            if ((inner >= 0) & (inner <= extent)).all():
+                on_centre = inner * np.minimum(extent, side) / extent
+                return self.centres[slot], on_centre.ravel().astype(box.dtype)
+        return self.pixels[row], box
+
+    @cached_property
+    def _slots(self) -> dict[int, int]:
+        rows = np.flatnonzero(is_long(self.sizes, self.pixels.shape[-1]))
+        return {row: slot for slot, row in enumerate(rows.tolist())}
 
 
 @dataclass(frozen=True)
@@ -46,6 +74,10 @@ class _Files:
         return self.folder / "pixels.bin"
 
     @property
+    def centres(self) -> Path:
+        return self.folder / "centres.bin"
+
+    @property
     def sizes(self) -> Path:
         return self.folder / "sizes.npy"
 
@@ -54,11 +86,16 @@ class _Files:
         return 3 * self.side**2
 
     def done(self) -> np.ndarray:
-        """The sizes of the images stored so far. A purge of old files may have taken either."""
+        """The sizes of the images stored so far. A purge of old files may have taken any."""
         try:
-            return np.load(self.sizes)[: self.pixels.stat().st_size // self.image_bytes]
+            sizes = np.load(self.sizes)[: self.pixels.stat().st_size // self.image_bytes]
+            centres = self.centres.stat().st_size // self.image_bytes
+            return sizes[is_long(sizes, self.side).cumsum() <= centres]
         except (OSError, ValueError, EOFError):
             return np.zeros((0, 2), np.int64)
+
+    def mapped(self, path: Path, count: int) -> np.ndarray:
+        return np.memmap(path, np.uint8, "r", shape=(count, 3, self.side, self.side))
 
 
 def open_decoded(root: Path, domain: Domain, image_size: int, cache: Path) -> DecodedImages:
@@ -67,16 +104,17 @@ def open_decoded(root: Path, domain: Domain, image_size: int, cache: Path) -> De
     if len(sizes := files.done()) < count:
         with writing_to(cache):
             files.folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(files.pixels, os.O_RDWR | os.O_CREAT, 0o666)
-            with os.fdopen(descriptor, "r+b") as stream:
-                _wait_for_lock(stream, domain, files)
-                sizes = _build(root, domain, files, stream)
-    shape = (count, 3, files.side, files.side)
-    return DecodedImages(np.memmap(files.pixels, np.uint8, "r", shape=shape), sizes)
+            with _open_untruncated(files.pixels) as pixels:
+                _wait_for_lock(pixels, domain, files)
+                with _open_untruncated(files.centres) as centres:
+                    sizes = _build(root, domain, files, (pixels, centres))
+    long_count = is_long(sizes, files.side).sum()
+    centred = files.mapped(files.centres, long_count) if long_count else None
+    return DecodedImages(files.mapped(files.pixels, count), sizes, centred)
 
 
 def bytes_to_decode(domain: Domain, image_size: int, cache: Path) -> int:
-    """How much disk `open_decoded` would still take."""
+    """How much disk `open_decoded` would still take, apart from long images' centres."""
     files = _files(domain, image_size, cache)
     return (len(domain.paths) - len(files.done())) * files.image_bytes
 
@@ -103,6 +141,10 @@ def _files(domain: Domain, image_size: int, cache: Path) -> _Files:
     return _Files(cache / "decoded" / f"{domain.fingerprint}-{side}-v{PREPROCESSING_VERSION}", side)
 
 
+def _open_untruncated(path: Path) -> BinaryIO:
+    return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+
+
 def _wait_for_lock(stream: BinaryIO, domain: Domain, files: _Files) -> None:
     """Show the other builder's progress meanwhile. Some shared file systems have no locks."""
     what, shown = f"Another process is decoding {domain.name}", 0
@@ -116,7 +158,7 @@ def _wait_for_lock(stream: BinaryIO, domain: Domain, files: _Files) -> None:
             shown = done
 
 
-def _build(root: Path, domain: Domain, files: _Files, stream: BinaryIO) -> np.ndarray:
+def _build(root: Path, domain: Domain, files: _Files, streams: tuple[BinaryIO, ...]) -> np.ndarray:
     """Plain writes, where a memory map would meet a full disk with SIGBUS."""
     count, parts = len(domain.paths), [files.done()]
     first = len(parts[0])
@@ -124,39 +166,51 @@ def _build(root: Path, domain: Domain, files: _Files, stream: BinaryIO) -> np.nd
         return parts[0]
     at_once = min(MOST_IMAGES_AT_ONCE, 1 + BYTES_AT_ONCE // files.image_bytes)
 
-    def decode_from(start: int) -> tuple[np.ndarray, np.ndarray]:
+    def decode_from(start: int) -> list[tuple[tuple[int, int], np.ndarray]]:
         rows = range(start, min(start + at_once, count))
-        pixels = np.zeros((len(rows), 3, files.side, files.side), np.uint8)
-        return pixels, np.array([_decode(root, domain, row, pixels[row - start]) for row in rows])
+        return [_decode(root, domain, row, files.side) for row in rows]
 
     def save() -> float:
-        stream.flush()
-        os.fsync(stream.fileno())
+        for stream in streams:
+            stream.flush()
+            os.fsync(stream.fileno())
         with replacing(files.sizes) as scratch, scratch.open("wb") as sizes:
             np.save(sizes, np.concatenate(parts))
         return time.monotonic()
 
-    stream.seek(first * files.image_bytes)
+    for stream, stored in zip(streams, (first, is_long(parts[0], files.side).sum()), strict=True):
+        stream.seek(int(stored) * files.image_bytes)
     saved = time.monotonic()
     # The scan has named any damaged file, and refused it unless a benchmark publishes it.
     with tolerating_damage(), counting(f"Decoding {domain.name}", count) as advance:
         advance(first)
-        for pixels, sizes in in_parallel(decode_from, range(first, count, at_once)):
-            stream.write(pixels.data)
-            parts.append(sizes)
-            advance(len(sizes))
+        for batch in in_parallel(decode_from, range(first, count, at_once)):
+            for _, canvases in batch:
+                for stream, canvas in zip(streams, canvases, strict=False):
+                    stream.write(canvas.data)
+            parts.append(np.array([size for size, _ in batch]))
+            advance(len(batch))
             if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                 saved = save()
     save()
     return np.concatenate(parts)
 
 
-def _decode(root: Path, domain: Domain, row: int, canvas: np.ndarray) -> tuple[int, int]:
+def _decode(root: Path, domain: Domain, row: int, side: int) -> tuple[tuple[int, int], np.ndarray]:
+    """An image's size, and its one or two canvases."""
     path = root / domain.paths[row]
     try:
         content = path.read_bytes()
         if digest_image(content) != domain.digests[row]:
             raise InputError(f"{path} has changed since the grid was planned. Run it again.")
-        return decode(content, canvas)
+        image, _ = read_image(content)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    parts = [image]
+    if is_long(size := np.array(image.size), side):
+        corner, extent = central_crop(size)
+        parts.append(image.crop((*corner, *(corner + extent))))
+    canvases = np.zeros((len(parts), 3, side, side), np.uint8)
+    for part, canvas in zip(parts, canvases, strict=True):
+        draw_fitted(part, canvas)
+    return image.size, canvases

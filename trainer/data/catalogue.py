@@ -89,7 +89,7 @@ def _find_copy(name: str, benchmark: Benchmark, data: Path) -> Tree | None:
             return tree
     if not folders and benchmark.is_called(data.name) and data.is_dir():
         tree = walk(data)
-        return tree if list_folders(tree, benchmark).images else None
+        return tree if copies.is_raw_terra(tree) or list_folders(tree, benchmark).images else None
     trees = [tree for tree in map(walk, {path.resolve() for path in folders}) if tree.images]
     if len(trees) > 1:
         found = some(sorted(path.name for path in folders))

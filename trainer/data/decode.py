@@ -33,11 +33,15 @@ def decode(content: bytes, canvas: np.ndarray) -> tuple[int, int]:
     crops can still be drawn in the original's geometry. Raises `OSError` for a bad file.
     """
     image, _ = read_image(content)
+    draw_fitted(image, canvas)
+    return image.size
+
+
+def draw_fitted(image: Image.Image, canvas: np.ndarray) -> None:
     width, height = np.minimum(image.size, canvas.shape[-1])
     # Lanczos keeps the detail that the later, bilinear resize would see in the original.
     fitted = image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=3)
     canvas[:, :height, :width] = np.asarray(fitted).transpose(2, 0, 1)
-    return image.size
 
 
 def read_image(content: bytes) -> tuple[Image.Image, bool]:
@@ -64,9 +68,9 @@ def read_image(content: bytes) -> tuple[Image.Image, bool]:
 
 
 @contextmanager
-def tolerating_damage() -> Iterator[None]:
+def tolerating_damage(tolerate: bool = True) -> Iterator[None]:
     """Read what there is of a truncated file, as DomainBed does. Holds for the whole process."""
-    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, tolerate
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ def fold(name: str) -> str:
 def spellings(names: Iterable[str]) -> list[list[str]]:
     """Groups of different names that fold alike, each with its commonest first."""
     groups = defaultdict(list)
-    for name, _ in Counter(names).most_common():
+    for name, _ in Counter(iter(names)).most_common():
         groups[fold(name)].append(name)
     return [group for group in groups.values() if len(group) > 1]
 

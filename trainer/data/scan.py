@@ -120,7 +120,7 @@ def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> li
     batches = (stale[at : at + FILES_AT_ONCE] for at in range(0, len(stale), FILES_AT_ONCE))
     saved = time.monotonic()
     try:
-        with counting(f"Checking {domain}", len(stale)) as advance:
+        with tolerating_damage(False), counting(f"Checking {domain}", len(stale)) as advance:
             for inspected in in_parallel(inspect, batches):
                 known |= inspected
                 advance(len(inspected))

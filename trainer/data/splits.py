@@ -55,6 +55,8 @@ def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
         rows = np.flatnonzero(domain.labels < known_count)
         seed = seed_hash(settings.seed, index, *(["base"] if is_open else []))
         kept, aside = (rows[at] for at in split_rows(len(rows), settings.holdout_fraction, seed))
+        if settings.official_split:
+            kept, aside = _official_rows(domain, rows, is_target=domain in targets)
         if domain in targets:
             if is_open:
                 if len(rows) in (0, len(domain.paths)):
@@ -81,3 +83,16 @@ def split_dataset(dataset: Dataset, settings: Settings) -> Splits:
         train.append(Subset(domain, kept))
         val.append(Subset(domain, aside))
     return Splits(train, val, test, rest, leaks, known_count)
+
+
+def _official_rows(
+    domain: Domain, rows: np.ndarray, *, is_target: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """A source validates on its test list, and a target is scored on it."""
+    if domain.in_test_list is None or not domain.in_test_list[rows].any():
+        raise InputError(
+            "official_split needs the lists of NICO++ or DomainNet, such as "
+            f"{domain.name}_test.txt, in the data set's folder."
+        )
+    train, test = rows[~domain.in_test_list[rows]], rows[domain.in_test_list[rows]]
+    return (test, train) if is_target else (train, test)

@@ -26,14 +26,19 @@ def draw_boxes(
     first_fit = tried[np.arange(len(sizes)), fits.argmax(axis=1)]
     anywhere = np.floor(rng.random(sizes.shape) * (sizes - first_fit + 1))
 
-    # Where no attempt fits, take the centre, as wide or as tall as the aspect range allows.
-    central = np.minimum(sizes, (sizes[:, ::-1] * WIDEST_ASPECT).round())
+    central_corner, central = central_crop(sizes)
     found = fits.any(axis=1, keepdims=True)
-    corner = np.where(found, anywhere, (sizes - central) // 2)
+    corner = np.where(found, anywhere, central_corner)
     boxes = _on_canvas(corner, np.where(found, first_fit, central), sizes, side)
 
     flipped = rng.random((len(sizes), 1)) < settings.flip
     return np.where(flipped, boxes[:, [2, 1, 0, 3]], boxes)
+
+
+def central_crop(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corner and extent of the crop where no attempt fits: as wide or tall as is allowed."""
+    extent = np.minimum(sizes, (sizes[..., ::-1] * WIDEST_ASPECT).round())
+    return (sizes - extent) // 2, extent
 
 
 def draw_colours(rng: np.random.Generator, count: int, settings: TrainingSettings) -> np.ndarray:

@@ -1,0 +1,110 @@
+"""Lists of images as spreadsheets and data frames save them."""
+
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainer.errors import InputError
+
+from .support import encoded, noise, read, write
+
+ROWS = [
+    (f"{domain}/{label}/{name}.png", domain, label)
+    for domain in ("art", "café")
+    for label in ("10", "NA", "hot dog")
+    for name in ("a", "b é")
+]
+CLEAN = "path,domain,class\n" + "".join(",".join(row) + "\n" for row in ROWS)
+FRAME = pd.DataFrame(ROWS, columns=["path", "domain", "class"])
+
+VARIANTS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows": CLEAN.replace("\n", "\r\n").replace("/", "\\"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "empty rows": ",,\n\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "capitals": CLEAN.replace("path,domain,class", "Path, DOMAIN ,Class"),
+    "other headings": CLEAN.replace("path,domain,class", "File name,Domain,Label"),
+    "a title": "My images, 2024\n\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "padding": CLEAN.replace(",", " , "),
+    "quotes": FRAME.to_csv(index=False, quoting=1),
+    "an index and another order": FRAME[["class", "path", "domain"]].to_csv(),
+    "two lists joined": FRAME[:5].to_csv(index=False) + FRAME[5:].to_csv(index=False),
+    "dots": CLEAN.replace("\nart", "\n./art"),
+    "floats": CLEAN.replace(",10\n", ",10.0\n"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, cache):
+    files = {path: encoded(noise(at)) for at, (path, *_) in enumerate(ROWS)}
+    return read(write(tmp_path_factory.mktemp("listed"), files), cache)
+
+
+def listed(folder, cache, content):
+    return read(write(folder.root, {"list.csv": content}) / "list.csv", cache)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_gives_the_folders_data_set(folder, cache, variant):
+    dataset = listed(folder, cache, VARIANTS[variant])
+    assert dataset.fingerprint == folder.fingerprint
+    assert dataset.domains[1].paths == folder.domains[1].paths
+
+
+@given(st.permutations(range(len(ROWS))))
+def test_the_order_of_rows_is_of_no_account(folder, cache, order):
+    assert listed(folder, cache, FRAME.iloc[order].to_csv()).fingerprint == folder.fingerprint
+
+
+def test_parquet_with_full_paths_and_display_names(folder, cache, tmp_path):
+    frame = FRAME.assign(path=f"{folder.root}/" + FRAME.path, Display_Name=None)
+    frame.loc[0, "Display_Name"] = "ten"
+    frame.astype({"domain": "category"}).to_parquet(tmp_path / "list.parquet")
+    dataset = read(tmp_path / "list.parquet", cache)
+    assert dataset.fingerprint == folder.fingerprint
+    assert dataset.class_names == ["ten", "NA", "hot dog"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("é", "e").encode("utf-16-le"), "not UTF-8"),
+        ("", "needs a header row"),
+        (CLEAN.replace("domain", "site", 1), "with the columns domain. It has: 'path', 'site'"),
+        (CLEAN.replace("class", "label,category"), "'label' and 'category' could each be"),
+        (CLEAN.partition("\n")[0], "at least two domains"),
+        (CLEAN + "art/10/a.png,art,NA", "line 14: art/10/a.png is also on line 2"),
+        (CLEAN + "x.png,art,", "line 14 has no class"),
+        (CLEAN + "x,y.png,art,NA", "line 14 has more cells"),
+        (CLEAN + "x.png,art,NA", "x.png: No such file"),
+        (CLEAN + "art,art,NA", "art: not a file"),
+        (CLEAN.replace(",art,", ",Art,", 1), "'Art' and 'art' differ in spelling"),
+        (CLEAN.replace(",hot dog", ",Hot dog", 1), "'hot dog' and 'Hot dog'"),
+        (FRAME.assign(name=FRAME.path).to_csv(), "line 3: the class '10' has two display names"),
+    ],
+)
+def test_a_fault_is_named(folder, cache, content, message):
+    with pytest.raises(InputError, match=message):
+        listed(folder, cache, content)
+
+
+def test_a_grid_takes_a_list(orchestrate, images, tmp_path):
+    rows = [f"{path};{path.parts[-3]};{path.parts[-2]}" for path in images.glob("*/*/*")]
+    write(tmp_path, {"mine.csv": "\n".join(["Path;Domain;Class", *rows])})
+    plans = [
+        json.loads(orchestrate("plan", orchestrate.grid(grid={"dataset": name}), "--json").stdout)
+        for name in ("mine.csv", str(images))
+    ]
+    ours, theirs = ([trial["id"] for trial in each["trials"]] for each in plans)
+    assert ours == theirs
+    assert len(set(ours) - {None}) == 3
