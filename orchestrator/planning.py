@@ -77,7 +77,7 @@ class Plan:
     def dataset(self, name: str) -> Dataset | None:
         """None while it is absent."""
         scanned = self._scan(name)
-        return scanned and scanned.usable(name)
+        return scanned.usable(name) if scanned else None
 
     def _check(self, name: str, trials: list[Settings]) -> Iterator[str]:
         """What `data check` would say, and what becomes of the copies of each target's images."""
@@ -131,7 +131,7 @@ class Plan:
         if source.root is None and self.fetch:
             with self._noting_absence():
                 source = fetch_dataset(name, self.workspace)
-        return source.root and scan_source(source, self.workspace.cache)
+        return scan_source(source, self.workspace.cache) if source.root else None
 
     def _find_weights(self, backbone: str, pretrained: bool) -> Weights | None:
         model = resolve_model(backbone, self.workspace.cache)

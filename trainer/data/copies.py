@@ -86,7 +86,7 @@ def list_key(path: str) -> str:
 
 def _keep(listing: Listing, listed: dict[str, set[str] | None]) -> list[str]:
     """Keep the images that DomainBed reads and, where there is a list, that it names."""
-    dropped = []
+    dropped: list[str] = []
     for domain, keys in listed.items():
         for name, paths in list(listing.images[domain].items()):
             kept = listing.images[domain][name] = []

@@ -49,9 +49,9 @@ def list_folders(tree: Tree, benchmark: Benchmark | None = None) -> Listing:
             f"The folders {some(sorted(pooled))} are pooled: each domain is split afresh."
         )
     _name_the_rest(listing, tree, kept)
-    for folder in (listing.root, tree.root):
-        if (folder / CLASS_NAMES_FILE).exists():
-            read_display_names(folder / CLASS_NAMES_FILE, listing)
+    for path in (listing.root / CLASS_NAMES_FILE, tree.root / CLASS_NAMES_FILE):
+        if path.exists():
+            read_display_names(path, listing)
             break
     return listing
 
