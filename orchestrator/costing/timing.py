@@ -88,8 +88,8 @@ def _stand_in(plan: Plan, name: str, count: int) -> Dataset:
     else:
         benchmark = BENCHMARKS[source.benchmark or ""]
         classes, names = benchmark.classes, list(map(benchmark.prompt_name, benchmark.classes))
-    labels = np.zeros(count, np.int64)
-    domains = [Domain(each, [""] * count, labels, [b""] * count) for each in source.domains]
+    labels, digests = np.zeros(count, np.int64), [b""] * count
+    domains = [Domain(each, [""] * count, labels, digests, digests) for each in source.domains]
     return Dataset(Path(), domains, classes, names)
 
 

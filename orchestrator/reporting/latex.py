@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .sheets import Line, Sheet, Text
 
-LINES_A_PAGE = 40
+LINES_A_PAGE = 32
 
 SYMBOLS = {
     **{each: f"\\{each}" for each in "#$%&_{}"},
@@ -82,25 +82,33 @@ def _character(match: re.Match[str]) -> str:
     return f"{{[U+{ord(character):04X}]}}"  # pdflatex's standard fonts have no such character
 
 
-def _tables(sheet: Sheet) -> Iterator[str]:
+def _pages(sheet: Sheet) -> list[list[str]]:
+    """The table's lines, page by page. A block is split only if it is longer than a page."""
     width = len(sheet.label_headings) + len(sheet.headings)
-    body = []
+    pages: list[list[str]] = []
     for heading, lines in sheet.blocks.items():
         spanning = rf"\multicolumn{{{width}}}{{l}}{{\textit{{{escape(heading)}}}}} \\"
-        body += [f"\\midrule\n{spanning}"] * bool(heading) + [_line(line) for line in lines]
-    for start in range(0, len(body), LINES_A_PAGE):
-        rows = body[start : start + LINES_A_PAGE]
+        for start in range(0, len(lines), LINES_A_PAGE):
+            part = [r"\midrule", *[spanning] * bool(heading)]
+            part += map(_line, lines[start : start + LINES_A_PAGE])
+            if not pages or len(pages[-1]) + len(part) > LINES_A_PAGE:
+                pages.append([])
+            pages[-1] += part
+    return pages
+
+
+def _tables(sheet: Sheet) -> Iterator[str]:
+    for page, rows in enumerate(_pages(sheet)):
         notes = "".join(f"{escape(note)}\\par\n" for note in sheet.notes)
         parts = [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{escape(sheet.title)}{' (continued)' * (start > 0)}}}",
+            rf"\caption{{{escape(sheet.title)}{' (continued)' * (page > 0)}}}",
             r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{'l' * len(sheet.label_headings)}{'c' * len(sheet.headings)}}}",
             r"\toprule",
             *_head(sheet),
-            *[r"\midrule"] * (not rows[0].startswith(r"\midrule")),
             *rows,
             r"\bottomrule",
             r"\end{tabular}}",

@@ -11,7 +11,7 @@ from ..store import PlannedTrial, Store
 from .cells import Cell, Column, Place, Row, Score, Table, average
 from .names import Names
 from .pivot import check_keys, group, keep, pivot, scores_of
-from .pooling import PROVENANCE, Pool, Results, name_versions, pool_trials
+from .pooling import PROVENANCE, Pool, Results, name_versions, pool_trials, unversioned
 from .selection import Selector
 from .statistics import error_bar
 
@@ -130,7 +130,9 @@ def _boards(scores: list[Score]) -> list[list[Score]]:
 
 def _overall(tables: list[Table]) -> list[Table]:
     """Join rows across data sets: those of one point of a grid, and those with equal settings."""
-    firsts = [each[0] for each in group(tables, lambda table: table.place).values()]
+    # A data set counts once: its table with the most rows, if it has several.
+    by_name = group(tables, lambda table: unversioned(table.place[0][1]))
+    firsts = [max(each, key=lambda table: len(table.rows)) for each in by_name.values()]
     chains: dict[Any, dict[Place, tuple[Row, Cell]]] = {}
     for table in firsts:
         for row in table.rows:

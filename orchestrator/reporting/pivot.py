@@ -9,7 +9,7 @@ from trainer.errors import InputError, unknown
 from ..layout import Layout
 from .cells import Cell, Column, Place, Row, Score, Table, Target, average, measure
 from .names import is_same
-from .pooling import Pool, telling_keys
+from .pooling import Pool, telling_keys, unversioned
 from .selection import Picks
 
 NOT_SETTINGS = ("held_out", "seed", "metric")
@@ -112,6 +112,7 @@ def _columns(scores: list[Score], layout: Layout) -> list[Column]:
     columns = []
     for head, members in group(places, lambda place: place[:-1]).items():
         columns += map(Column, members)
-        if averages and len(members) > 1:
+        names = {unversioned(str(place[-1][1])) for place in members}
+        if averages and len(names) == len(members) > 1:  # never over versions of one data set
             columns.append(Column(head, is_average=True))
     return columns

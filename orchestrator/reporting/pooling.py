@@ -22,6 +22,7 @@ PROVENANCE = (
 # Settings that tell a pool's trials apart, or change no figure.
 NOT_POOLED_ON = ("seed", "held_out", "keep_weights", "checkpoint_every")
 PATH_SETTINGS = ("dataset", "method", "descriptions")
+VERSION = " (version "
 SEARCHED, OVERRIDDEN = "searched", "varied"
 
 
@@ -81,7 +82,11 @@ def name_versions(pools: list[Pool]) -> None:
     for pool in pools:
         name, fingerprint = pool.settings["dataset"], pool.settings["data_fingerprint"]
         if fingerprint and len(versions[name]) > 1:
-            pool.settings["dataset"] = f"{name} (version {fingerprint[:8]})"
+            pool.settings["dataset"] = f"{name}{VERSION}{fingerprint[:8]})"
+
+
+def unversioned(name: str) -> str:
+    return name.partition(VERSION)[0]
 
 
 def telling_keys(pools: Sequence[Pool]) -> list[str]:

@@ -1,5 +1,8 @@
 """Results folders with chosen accuracies: real grids and expansion, and no training."""
 
+import csv
+import io
+
 import yaml
 
 from orchestrator.expansion import expand
@@ -65,3 +68,14 @@ def markdown_rows(text):
     lines = [line[2:-2] for line in text.splitlines() if line.startswith("| ")]
     rows = [[cell.strip() for cell in line.split(" | ")] for line in lines]
     return {row[0]: row[1:] for row in rows}
+
+
+def records(command, *arguments):
+    """The CSV that a command prints, as dicts."""
+    printed = command(*arguments, "--format", "csv").stdout
+    return list(csv.DictReader(io.StringIO(printed, newline="")))
+
+
+def means(command, *arguments, by="target_domain"):
+    rows = records(command, "report", *arguments)
+    return {row[by] or "average": row["mean"] and round(float(row["mean"]), 6) for row in rows}

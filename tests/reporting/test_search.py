@@ -1,0 +1,192 @@
+import json
+import math
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.search import Search
+from orchestrator.store import Store
+
+from .support import PACS, fill, means, records, write_grid
+
+TWO_RATES = [{"over": {"lr": [0.1, 0.2]}}]
+
+
+def planned(orchestrate, grid, *arguments):
+    return json.loads(orchestrate("plan", grid, "--json", *arguments).stdout)["trials"]
+
+
+def test_a_search_multiplies_only_the_trials_it_names(orchestrate):
+    search = [{"when": {"method": "erm"}, "over": {"lr": [0.1, 0.2], "dropout": [0, 0.5]}}]
+    grid = write_grid(orchestrate, grid={"method": ["erm", "coral"]}, search=search)
+    assert len(planned(orchestrate, grid)) == 12 * 4 + 12
+    assert len(planned(orchestrate, grid, "--set", "lr=0.3")) == 12 * 2 + 12
+
+
+@given(st.integers(0, 2**31), st.integers(1, 30))
+def test_samples_stay_in_range_and_more_of_them_keep_the_first(seed, count):
+    over = {"lr": {"log_uniform": [1e-5, 1e-3]}, "steps": {"uniform": [8, 45]}, "flip": [0, 1]}
+    few, many = (
+        Search(over=over, samples=n, seed=seed).candidates(list(over), {"steps"})
+        for n in (count, count + 5)
+    )
+    assert many[: len(few)] == few
+    assert all(1e-5 <= c["lr"] <= 1e-3 and c["steps"] in range(8, 46) for c in many)
+
+
+def test_log_uniform_is_even_in_the_exponent_and_seeded():
+    def draw(seed):
+        search = Search(over={"lr": {"log_uniform": [1e-8, 1]}}, samples=400, seed=seed)
+        return [each["lr"] for each in search.candidates(["lr"], ())]
+
+    assert sum(map(math.log10, draw(0))) / len(draw(0)) == pytest.approx(-4, abs=0.4)
+    assert draw(0) == draw(0) != draw(1)
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [
+        ({"over": {"lr": {"log_uniform": [1e-5, 1e-3]}}}, "needs `samples`"),
+        ({"over": {"lr": {"log_uniform": [-5, -3]}}, "samples": 2}, "the ends themselves"),
+        ({"over": {"lr": {"loguniform": [1, 2]}}, "samples": 2}, "Did you mean 'log_uniform'?"),
+        ({"over": {"flip": {"uniform": [0, 2]}}, "samples": 2}, "search[0].over.flip"),
+        ({"over": {"seed": [0, 1]}}, "seed cannot be searched"),
+        ({"over": {"lrr": [1, 2]}}, "Did you mean 'lr'?"),
+        ({"over": {"lr": [1, 2]}, "samples": 10**9}, "over the limit"),
+    ],
+)
+def test_a_bad_search_names_its_cause(orchestrate, search, message):
+    assert message in orchestrate("plan", write_grid(orchestrate, search=[search]), expect=2).stderr
+
+
+def disagreeing(s):
+    """0.2 wins one seed of photo, sketch on average, and all of vlcs. Test accuracy is the rate."""
+    lead = {"photo": (0.01, -0.2), "sketch": (0.05, -0.01)}.get(s.held_out[0], (0, -0.01))[s.seed]
+    lead = 0.3 if s.dataset == "vlcs" else lead
+    return {"acc": s.lr, "val_acc": 0.5 + lead * (s.lr == 0.2)}
+
+
+@pytest.mark.parametrize(
+    ("per", "photo", "sketch", "caption"),
+    [
+        ("seed", 15, 15, "for each seed and target"),
+        ("target", 10, 20, "for each target"),
+        ("dataset", 10, 10, "once for each data set"),
+        ("all", 20, 20, "once for all data sets"),
+    ],
+)
+def test_how_widely_a_winner_is_chosen(orchestrate, per, photo, sketch, caption):
+    axes = {"dataset": ["pacs", "vlcs"], "seed": [0, 1]}
+    grid = write_grid(orchestrate, grid=axes, search=TWO_RATES, selection={"per": per})
+    fill(orchestrate, grid, disagreeing)
+    found = means(orchestrate, grid)
+    assert (found["photo"], found["sketch"]) == (photo, sketch)
+    assert caption in orchestrate("report", grid).stdout
+
+    chosen = {i for row in records(orchestrate, "report", grid) for i in row["trial_ids"].split()}
+    orchestrate("winners", grid, "--out", "winners.yaml")
+    winners = json.loads(orchestrate("status", "winners.yaml", "--json").stdout)["trials"]
+    assert {trial["id"] for trial in winners} == chosen and len(winners) == 16
+    assert means(orchestrate, "winners.yaml") == found
+
+
+def test_target_accuracy_has_no_say(orchestrate, tmp_path):
+    grid = write_grid(orchestrate, grid={"seed": [0, 1]}, search=TWO_RATES)
+    fill(orchestrate, grid, disagreeing)
+    fill(
+        orchestrate, grid, lambda s: disagreeing(s) | {"acc": 1 - s.lr}, results=tmp_path / "other"
+    )
+    assert (
+        orchestrate("winners", grid).stdout
+        == orchestrate("winners", grid, "--results", "other").stdout
+    )
+
+
+def test_an_unfinished_search_is_incomplete(orchestrate):
+    grid = write_grid(orchestrate, search=TWO_RATES)
+    fill(
+        orchestrate,
+        grid,
+        lambda s: None if (s.lr, s.seed, *s.held_out) == (0.2, 0, "photo") else 0.5,
+    )
+    rows = records(orchestrate, "report", grid)
+    assert [row["held_out"] for row in rows if row["complete"] == "false"] == ["photo", "average"]
+    assert "→photo seed 0 lr=0.2" in orchestrate("winners", grid, expect=2).stderr
+
+
+def test_a_searched_setting_that_is_shown_is_not_chosen(orchestrate):
+    grid = write_grid(orchestrate, search=TWO_RATES, tables=[{"rows": "lr", "columns": "dataset"}])
+    fill(orchestrate, grid, lambda s: s.lr)
+    assert means(orchestrate, grid, by="lr") == {"0.1": 10, "0.2": 20}
+
+
+def curves(s):
+    """Each rule prefers another step and rate. Test accuracy spells them: 0.21 is 0.2 at step 1."""
+
+    def row(step):
+        is_best = {"source": (0.1, 1), "left_out": (0.2, 2), "rest": (0.2, 1)}
+        merit = {name: 0.9 if best == (s.lr, step) else 0.5 for name, best in is_best.items()}
+        test = s.lr + step / 100 if len(s.held_out) == 1 else merit["left_out"]
+        rest = merit["rest"] - s.lr / 10
+        held = {f"{k}_acc/{d}": v for d in s.held_out for k, v in (("test", test), ("rest", rest))}
+        return {"step": step, "val_acc": merit["source"]} | held
+
+    return {"acc": s.lr + 0.01, "val_acc": row(1)["val_acc"], "curve": [row(1), row(2), row(3)]}
+
+
+def test_domainbeds_three_rules(orchestrate):
+    grid = write_grid(
+        orchestrate, grid={"seed": 0}, search=TWO_RATES, selection={"rule": "leave_one_out"}
+    )
+    trials = planned(orchestrate, grid)
+    assert len(trials) == 2 * (4 + 6) and all(trial["target_curves"] for trial in trials)
+    fill(orchestrate, grid, curves)
+    expected = dict.fromkeys([*PACS, "average"])
+    assert means(orchestrate, grid) == dict.fromkeys(expected, 22)
+    assert means(orchestrate, grid, "--select", "source") == dict.fromkeys(expected, 11)
+    assert means(orchestrate, grid, "--select", "oracle") == dict.fromkeys(expected, 13)
+    assert means(orchestrate) == dict.fromkeys(expected, 11)
+
+
+def test_leave_one_out_waits_for_its_extra_runs(orchestrate):
+    grid = write_grid(
+        orchestrate, grid={"seed": 0}, search=TWO_RATES, selection={"rule": "leave_one_out"}
+    )
+    fill(orchestrate, grid, lambda s: None if s.held_out == ("photo", "sketch") else curves(s))
+    rows = records(orchestrate, "report", grid)
+    assert [row["held_out"] for row in rows if row["complete"] == "true"] == list(PACS[:2])
+
+
+@pytest.mark.parametrize("kind", ["markdown", "latex", "html", "csv"])
+@pytest.mark.parametrize("command", ["report", "compare"])
+def test_oracle_figures_are_labelled_everywhere(orchestrate, command, kind):
+    axes = {"method": ["erm", "coral"], "seed": 0, "held_out": "photo"}
+    grid = write_grid(orchestrate, grid=axes, search=TWO_RATES, selection={"rule": "oracle"})
+    fill(orchestrate, grid, curves)
+    text = orchestrate(command, grid, "--format", kind).stdout
+    assert "resnet50 (oracle)" in text
+    assert all(
+        "oracle" in line for line in text.splitlines() if "coral" in line and "json" not in line
+    )
+    assert "no longer say so" in orchestrate("winners", grid, expect=2).stderr
+
+
+def test_swad_is_judged_by_its_average_and_not_its_curve(orchestrate):
+    axes = {"seed": 0, "held_out": "photo", "swad": True}
+    grid = write_grid(orchestrate, grid=axes, search=TWO_RATES, selection={"rule": "oracle"})
+    fill(orchestrate, grid, curves)
+    store = Store(orchestrate.results)
+    for trial_id, result in store.results().items():
+        guess = "dog" if result["settings"]["lr"] == 0.2 else "cat"
+        row = {"domain": "photo", "split": "rest", "label": "dog", "predicted": guess}
+        pd.DataFrame([row]).to_parquet(store.trial(trial_id).predictions)
+    assert means(orchestrate, grid) == {"photo": 21}
+
+
+@pytest.mark.parametrize("rule", ["oracle", "leave_one_out"])
+def test_a_rule_is_refused_without_its_records(orchestrate, rule):
+    grid = write_grid(orchestrate)
+    fill(orchestrate, grid, lambda s: 0.5)
+    assert f"rule: {rule}" in orchestrate("report", grid, "--select", rule, expect=2).stderr
