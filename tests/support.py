@@ -89,6 +89,7 @@ class Command:
             "ORCHESTRATE_DATA": str(self.folder / "data"),
             "ORCHESTRATE_CACHE": str(self.cache),
             "ORCHESTRATE_CPUS_PER_RANK": "1",
+            "ORCHESTRATE_CLUSTER": "local",
             "PYTHONPATH": str(ROOT),
         }
 

@@ -50,10 +50,10 @@ class Training:
         acceleration = Acceleration.choose(method, self.ranks)
         self.stepper = Stepper(method, self.ranks, evaluator.precision, acceleration)
         self.history = History(files if self.ranks.leads else None, self.total_steps)
-        self.checkpointer = Checkpointer(files.checkpoint, self.settings.checkpoint_every)
+        self.checkpointer = Checkpointer(files, self.settings.checkpoint_every)
         self.step = 0
         self.earlier_seconds = 0.0
-        if state := self.checkpointer.load():
+        if state := self.checkpointer.load(self.ranks):
             self._load_state(state)
             log.info("Resumed from step %d.", self.step)
         else:

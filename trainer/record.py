@@ -25,6 +25,7 @@ class TrialFiles:
     progress = _trial_file("progress.json")
     live_metrics = _trial_file("metrics.jsonl")
     checkpoint = _trial_file("checkpoint.pt")
+    previous_checkpoint = _trial_file("checkpoint.previous.pt")
     failure = _trial_file("failure.json")
     # Only once it has finished. The result is written last, and marks it as finished.
     metrics = _trial_file("metrics.parquet")
@@ -64,8 +65,9 @@ class TrialFiles:
 
     def write_result(self, result: dict[str, Any]) -> None:
         write_json(self.result, result)
-        leftovers = self.progress, self.live_metrics, self.checkpoint, self.failure
-        for path in (*leftovers, *self.folder.glob("*.partial")):
+        leftovers = self.progress, self.live_metrics, self.failure
+        checkpoints = self.checkpoint, self.previous_checkpoint
+        for path in (*leftovers, *checkpoints, *self.folder.glob("*.partial")):
             path.unlink(missing_ok=True)
 
 

@@ -18,7 +18,7 @@ def print_trials(trials: "list[PlannedTrial]", store: "Store", *, as_json: bool)
     if as_json:
         print(json.dumps({"trials": rows}))
         return
-    notes = [key for key in ("step", "error") if any(key in row for row in rows)]
+    notes = [key for key in ("step", "cause", "error") if any(key in row for row in rows)]
     columns = [*ALWAYS_SHOWN, *_varying_settings(trials), *notes]
     cells = [["-" if row.get(key) is None else str(row[key]) for key in columns] for row in rows]
     widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
@@ -36,6 +36,7 @@ def _row(trial: "PlannedTrial", store: "Store") -> dict[str, Any]:
         if progress := read_json(files.progress):
             row["step"] = progress["step"]
         if state == "failed" and (failure := read_json(files.failure)):
+            row["cause"] = failure.get("cause")
             row["error"] = failure["error"].partition("\n")[0]
     return row
 

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -27,7 +28,8 @@ def showing_progress(store: Store, trials: list[PlannedTrial], console: Console)
 
     def watch() -> None:
         while not done.wait(SECONDS_BETWEEN_LOOKS):
-            watcher.look()
+            with suppress(OSError):  # a full disk is the trials' to report
+                watcher.look()
 
     thread = threading.Thread(target=watch, daemon=True)
     with watcher.bars:
@@ -37,7 +39,8 @@ def showing_progress(store: Store, trials: list[PlannedTrial], console: Console)
         finally:
             done.set()
             thread.join()
-            watcher.look()
+            with suppress(OSError):
+                watcher.look(everywhere=True)
 
 
 class _Watcher:
@@ -60,8 +63,9 @@ class _Watcher:
         self.last_line = self.last_table = time.monotonic()
         self.table_is_stale = False
 
-    def look(self) -> None:
-        under_way = sum(self._look_at(each) for each in list(self.waiting)[:TRIALS_WATCHED])
+    def look(self, *, everywhere: bool = False) -> None:
+        watched = list(islice(self.waiting, None if everywhere else TRIALS_WATCHED))
+        under_way = sum(map(self._look_at, watched))
         ended, now = self.total - len(self.waiting), time.monotonic()
         note = f"{ended} of {self.total} done{self._time_left(ended + under_way)}"
         self.bars.update(self.overall, completed=ended + under_way, note=note)
@@ -82,10 +86,10 @@ class _Watcher:
             note = f"step {step} of {steps}"
             self.bars.update(self.running[trial_id], completed=step, total=steps, note=note)
             return step / steps
+        if trial_id in self.running:
+            self.bars.remove_task(self.running.pop(trial_id))
         if state in ("finished", "failed"):
             del self.waiting[trial_id]
-            if trial_id in self.running:
-                self.bars.remove_task(self.running.pop(trial_id))
             # The target's accuracy is for the report, not for someone who may yet change the grid.
             result = read_json(files.result)
             detail = f", validation accuracy {result['val_acc']:.1%}" if result else ""

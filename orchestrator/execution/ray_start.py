@@ -1,64 +1,117 @@
-"""Start a private Ray on this machine: loopback only, with its own token, contacting nobody."""
+"""Start a private Ray that demands its own token and contacts nobody, or join the user's."""
 
 import logging
 import os
-import secrets
+import socket
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
+
+from trainer.errors import InputError
+
+from .resources import Capacity
 
 # Ray reads several of these when it is imported.
 QUIET_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the working directory
-    "RAY_AUTH_MODE": "token",
+    # Despite its name: a process that was given no address takes the loopback, on Linux too.
+    # Otherwise it would look up the route to a public DNS server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
 }
-LOOPBACK_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, it binds 127.0.0.1 on Linux too
-    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-    "NCCL_SOCKET_IFNAME": "lo",
+OWN_CLUSTER_ENVIRONMENT = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_worker_niceness": "0",
+    # It would start an idle process for each core.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Workers hold back TERM, so a discarded one keeps its GPU memory until the KILL that follows.
+    "RAY_kill_worker_timeout_milliseconds": "500",
 }
+LOOPBACK_ENVIRONMENT = {"NCCL_SOCKET_IFNAME": "lo"}
 
-# Ray adds up to 64 characters to its folder's path, and a socket's path is limited to 107.
-LONGEST_TEMP_ROOT = 28
 # Trials pass nothing through it, and by default it reserves 30% of the memory.
 OBJECT_STORE_BYTES = 100 * 2**20
+CONNECT_SECONDS = 10
+QUIET_DRIVER: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
-@contextmanager
-def local_ray(cpus: int, gpus: int) -> Iterator[Path]:
-    """Yield a folder that lasts as long as the cluster."""
-    assert "ray" not in sys.modules, "Ray was imported before its environment was set"
-    root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_ROOT else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ab-", dir=root, ignore_cleanup_errors=True) as folder:
-        token = Path(folder, "token")
-        token.touch(mode=0o600)
-        token.write_text(secrets.token_hex(32))
-        os.environ.pop("RAY_AUTH_TOKEN", None)
-        os.environ.update(QUIET_ENVIRONMENT, **LOOPBACK_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token))
-        import ray
+def start_head(folder: Path, token: str, capacity: Capacity, peer: str | None) -> Any:
+    """Ray's node. It listens on the loopback only, unless `peer`, another host, is to join."""
+    _prepare(folder, token)
+    if peer is None:
+        os.environ.update(LOOPBACK_ENVIRONMENT)
+        os.environ.pop("GLOO_SOCKET_IFNAME", None)
+    import ray
 
-        leave_out_api_server()
-        try:
-            # Workers import from the folder that this runs in, and a user's may hold a trainer.py.
-            with chdir(folder):
-                ray.init(
-                    address="local",
-                    num_cpus=cpus,
-                    num_gpus=gpus,
-                    object_store_memory=OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    _temp_dir=folder,
-                )
-            yield Path(folder)
-        finally:
-            ray.shutdown()
+    leave_out_api_server()
+    ray.init(
+        address="local",
+        num_cpus=capacity.cpus,
+        num_gpus=capacity.gpus,
+        object_store_memory=OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        _memory=capacity.memory,
+        _node_ip_address=_address_facing(peer) if peer else None,
+        _temp_dir=str(folder),
+        **QUIET_DRIVER,
+    )
+    return ray._private.worker._global_node
+
+
+def join_head(folder: Path, token: str, capacity: Capacity, head: str) -> Any:
+    """Ray's node. `ray start` would insist on the public route, and write outside `folder`."""
+    _prepare(folder, token)
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    parameters = RayParams(
+        gcs_address=head,
+        node_ip_address=_address_facing(head.rpartition(":")[0]),
+        num_cpus=capacity.cpus,
+        num_gpus=capacity.gpus,
+        memory=capacity.memory,
+        object_store_memory=OBJECT_STORE_BYTES,
+        temp_dir=str(folder),
+        webui="none",  # or it waits to hear of the dashboard that was left out
+    )
+    return Node(parameters, head=False, shutdown_at_exit=False)
+
+
+def connect_to(address: str) -> None:
+    """Become a driver of the user's cluster, with the token that their environment names."""
+    host, _, port = address.rpartition(":")
+    os.environ.update(QUIET_ENVIRONMENT)
+    import ray
+
+    try:
+        socket.create_connection(
+            (host, int(port)), CONNECT_SECONDS
+        ).close()  # Ray tries for minutes
+        ray.init(address=address, **QUIET_DRIVER)
+    except (OSError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"cannot use the Ray cluster at {address}: {error.__cause__ or error}\n"
+            "Run this command on one of its nodes, with its token if it has one."
+        ) from error
+
+
+def has_failed(node: Any) -> bool:
+    return any(kind in ("raylet", "gcs_server") for kind, _ in node.dead_processes())
+
+
+def ask_workers_to_stop() -> None:
+    """Through Ray's own store, since a file could be slow to show, or the disk full."""
+    from ray.experimental.internal_kv import _internal_kv_put
+
+    _internal_kv_put(_stop_key(), b"stop")
+
+
+def was_asked_to_stop() -> bool:
+    from ray.experimental.internal_kv import _internal_kv_exists
+
+    return _internal_kv_exists(_stop_key())
 
 
 def leave_out_api_server() -> None:
@@ -75,3 +128,26 @@ def leave_out_api_server() -> None:
     if not hasattr(Node, "start_api_server"):
         raise RuntimeError("This version of Ray cannot be kept off the network. Install 2.61.")
     Node.start_api_server = skip  # type: ignore[method-assign]
+
+
+def _prepare(folder: Path, token: str) -> None:
+    assert "ray" not in sys.modules, "Ray was imported before its environment was set"
+    path = folder / "token"
+    path.touch(mode=0o600)
+    path.write_text(token)
+    for name in ("RAY_AUTH_TOKEN", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
+    os.environ.update(QUIET_ENVIRONMENT, **OWN_CLUSTER_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(path))
+
+
+def _address_facing(peer: str) -> str:
+    """This host's address on the network that leads to `peer`. No packet is sent."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((peer, 9))
+        return probe.getsockname()[0]
+
+
+def _stop_key() -> str:
+    import ray
+
+    return f"anchorbench-stop-{ray.get_runtime_context().get_job_id()}"

@@ -1,49 +1,119 @@
-"""What a machine offers, and what each trial takes of it."""
+"""What the nodes offer, and what each trial takes of them."""
 
+import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
+
+import psutil
 
 from trainer.errors import InputError
 
 # One trial's small matrices keep about this many cores busy.
 MOST_CPUS_PER_TRIAL = 8
+MOST_TRIALS_PER_GPU = 64
+MEBIBYTE = 2**20
+
+
+@dataclass(frozen=True)
+class Request:
+    """How the user wants each trial to run."""
+
+    ranks: int = 1
+    cpus_per_rank: int | None = None
+    trials_per_gpu: int = 1
+    scratch: str | None = None  # its variables are expanded on each node
+
+    def __post_init__(self) -> None:
+        if self.ranks > 1 and self.trials_per_gpu > 1:
+            raise InputError(
+                f"A trial with {self.ranks} ranks needs whole GPUs, and {self.trials_per_gpu} "
+                "trials were asked to share each. Set --ranks or --trials-per-gpu to 1."
+            )
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """One node, or this job's part of it."""
+
     cpus: int
     gpus: int
+    memory: int | None = None  # bytes; None leaves it to Ray, which sees the whole machine
 
     @classmethod
     def here(cls) -> Self:
-        import torch
-
+        if "SLURM_CPUS_ON_NODE" in os.environ:
+            return cls._from_slurm()
         usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        return cls(len(usable) if usable else os.cpu_count() or 1, torch.cuda.device_count())
+        return cls(len(usable) if usable else os.cpu_count() or 1, _usable_gpus())
+
+    @classmethod
+    def _from_slurm(cls) -> Self:
+        listed = os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS", "")
+        gpus = _slurm_number("GPUS_ON_NODE") or len(listed.replace(",", " ").split())
+        if gpus and (usable := _usable_gpus()) < gpus:
+            raise InputError(
+                f"Slurm gave this job {gpus} GPUs on {os.environ.get('SLURMD_NODENAME')}, and "
+                f"PyTorch can use {usable}. Check `nvidia-smi` there, and that torch is a CUDA "
+                "build that suits its driver. To train on CPUs, set `gpus_per_node: 0`."
+            )
+        if not gpus and os.environ.get("CUDA_VISIBLE_DEVICES"):  # a site that leaves them to users
+            gpus = _usable_gpus()
+        cpus = _slurm_number("CPUS_ON_NODE")
+        megabytes = _slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * cpus
+        return cls(cpus, gpus, min(megabytes * MEBIBYTE, psutil.virtual_memory().total) or None)
 
 
 @dataclass(frozen=True)
 class TrialShape:
     ranks: int
-    cpus_per_rank: int
-    gpus_per_rank: float
+    threads: int  # of each rank
+    cpus: float  # what Ray sets aside for each rank: less than `threads` on a crowded node
+    gpus: float
+    at_once: int
 
     @classmethod
-    def fit(cls, capacity: Capacity, ranks: int, cpus_per_rank: int | None) -> Self:
-        """One GPU a rank where there are GPUs.
+    def fit(cls, nodes: Sequence[Capacity], request: Request) -> Self:
+        """The thread count changes rounding, so it depends on the nodes and never on the grid."""
+        ranks = request.ranks
+        if with_gpus := [node for node in nodes if node.gpus]:
+            places = sum(node.gpus for node in with_gpus) * request.trials_per_gpu
+            if places < ranks:
+                raise InputError(f"--ranks {ranks} needs as many GPUs, and there are {places}.")
+            cpus = min(node.cpus / node.gpus for node in with_gpus) / request.trials_per_gpu
+            threads = request.cpus_per_rank or max(int(min(cpus, MOST_CPUS_PER_TRIAL)), 1)
+            gpus = _schedulable(1 / request.trials_per_gpu)
+            return cls(ranks, threads, _schedulable(min(threads, cpus)), gpus, places // ranks)
 
-        The thread count changes rounding, so it depends on the machine and never on the grid.
-        """
-        if 0 < capacity.gpus < ranks:
-            raise InputError(f"--ranks {ranks} needs as many GPUs, and there are {capacity.gpus}.")
-        if capacity.gpus:
-            fair_share = min(capacity.cpus // capacity.gpus, MOST_CPUS_PER_TRIAL)
-        else:
-            fair_share = min(capacity.cpus, MOST_CPUS_PER_TRIAL) // ranks
-        return cls(ranks, cpus_per_rank or max(fair_share, 1), 1 if capacity.gpus else 0)
+        fewest = min(node.cpus for node in nodes)
+        threads = request.cpus_per_rank or max(min(fewest, MOST_CPUS_PER_TRIAL) // ranks, 1)
+        places = sum(node.cpus // threads for node in nodes)
+        if places >= ranks:
+            return cls(ranks, threads, threads, 0, places // ranks)
+        return cls(ranks, threads, _schedulable(fewest / math.ceil(ranks / len(nodes))), 0, 1)
 
-    def at_once(self, capacity: Capacity) -> int:
-        if self.gpus_per_rank:
-            return int(capacity.gpus / (self.gpus_per_rank * self.ranks))
-        return max(capacity.cpus // (self.cpus_per_rank * self.ranks), 1)
+
+def describe_nodes(nodes: Sequence[Capacity]) -> str:
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    devices = [counted(gpus, "GPU")] if gpus else []
+    return ", ".join([counted(len(nodes), "node"), *devices, counted(cpus, "CPU core")])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _schedulable(amount: float) -> float:
+    """Ray takes whole numbers, or fractions to four decimals."""
+    return math.floor(amount) if amount >= 1 else math.floor(amount * 10_000) / 10_000
+
+
+def _slurm_number(name: str) -> int:
+    return int(os.environ.get(f"SLURM_{name}", 0))
+
+
+def _usable_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -1,72 +1,62 @@
-"""Run a grid: subtract the finished trials, and hand the rest to Ray Tune."""
+"""Run a grid: subtract the finished trials, and hand the rest to Ray Tune, here or on Slurm."""
 
 from rich.console import Console
 
-from trainer.files import read_json
+from trainer.spec import TrialSpec
 
 from ..planning import Plan
-from ..store import PlannedTrial, Store, StoredGrid
-from ..tracking import mirroring
-from .progress import showing_progress
-from .ray_start import local_ray
-from .resources import Capacity, TrialShape
+from ..store import Store, StoredGrid
+from .launch import Launch
+from .places import Place
+from .resources import Request, TrialShape, counted
+from .signals import noting_signals
+from .summary import conclude
+from .supervisor import supervise
 
 
-def run_grid(plan: Plan, ranks: int, cpus_per_rank: int | None, console: Console) -> bool:
-    """Whether every trial of the grid has finished."""
+def run_grid(plan: Plan, place: Place, console: Console, *, wait: bool = False) -> bool:
+    """Whether every trial of the grid has finished, or is in a job that was not waited for."""
     store = Store(plan.workspace.results)
-    remaining = [trial for trial in plan.trials if store.state(trial.id) != "finished"]
-    specs = [plan.specs[trial.id] for trial in remaining if trial.id]
-    for spec in specs:
-        spec.check_rank_count(ranks)
-    capacity = Capacity.here()
-    shape = TrialShape.fit(capacity, ranks, cpus_per_rank)
-    console.print(f"{plan.grid.name}: {len(plan.trials)} trials, {len(remaining)} to run.")
-    plan.prepare(specs, console.print)
+    specs = remaining_specs(plan, store)
+    console.print(f"{plan.grid.name}: {counted(len(plan.trials), 'trial')}, {len(specs)} to run.")
+    if not specs:
+        _save_grid(plan, store)
+    elif place.profile:
+        from .slurm import defaults, submission
 
-    store.create()
-    store.save_grid(
-        StoredGrid(plan.grid.name, plan.grid.digest, plan.grid.assignments, plan.trials)
-    )
-    for spec in specs:
-        files = store.trial(spec.id)
-        files.write_spec(spec)
-        files.failure.unlink(missing_ok=True)
-    try:
-        if remaining:
-            with mirroring(store.root):
-                _run_here(store, remaining, capacity, shape, console)
-    finally:
-        store.rebuild_table()
-    return _summarise(store, remaining, console)
-
-
-def _run_here(
-    store: Store,
-    trials: list[PlannedTrial],
-    capacity: Capacity,
-    shape: TrialShape,
-    console: Console,
-) -> None:
-    at_once = min(shape.at_once(capacity), len(trials))
-    devices = f"{capacity.gpus} GPUs" if capacity.gpus else f"{capacity.cpus} CPU cores"
-    console.print(f"Running on this machine ({devices}), {at_once} at a time.")
-    cpus = at_once * shape.ranks * shape.cpus_per_rank
-    with showing_progress(store, trials, console), local_ray(cpus, capacity.gpus) as folder:
-        from .driver import run_with_tune
-
-        folders = [store.trial(trial.id).folder for trial in trials if trial.id]
-        run_with_tune(folders, shape, at_once, folder)
-
-
-def _summarise(store: Store, trials: list[PlannedTrial], console: Console) -> bool:
-    unfinished = [trial for trial in trials if store.state(trial.id) != "finished"]
-    for trial in unfinished:
-        files = store.trial(trial.id or "")
-        if failure := read_json(files.failure):
-            console.print(f"{trial.label} failed: {failure['error']}\n  Log: {files.log}")
-    if unfinished:
-        console.print(f"{len(unfinished)} trials are not finished. Run the grid again to resume.")
+        profile = defaults.completed(place.profile, place.request, len(specs))
+        _get_ready(plan, specs, place.request, store, console)
+        job = submission.submit_once(plan.grid, specs, place.request, profile, store, console.print)
+        if not wait:
+            return True
+        submission.wait_for(job, console)
     else:
-        console.print(f"All trials are finished. Results are in {store.root}.")
-    return not unfinished
+        hosts, capacity = place.hosts(console.print)
+        if capacity:
+            TrialShape.fit([capacity], place.request)  # refuse before the work of preparing
+        _get_ready(plan, specs, place.request, store, console)
+        launch = Launch.next_in(store)
+        launch.create(plan.grid, specs, place.request)
+        launch.forget_failures()
+        with noting_signals() as signals:
+            supervise(launch, hosts, signals, console, place.ray_address)
+    return conclude(store, plan.trials, console.print)
+
+
+def remaining_specs(plan: Plan, store: Store) -> list[TrialSpec]:
+    return [spec for spec in plan.specs.values() if store.state(spec.id) != "finished"]
+
+
+def _get_ready(
+    plan: Plan, specs: list[TrialSpec], request: Request, store: Store, console: Console
+) -> None:
+    for spec in specs:
+        spec.check_rank_count(request.ranks)
+    plan.prepare(specs, console.print, decode=request.scratch is None)
+    _save_grid(plan, store)
+
+
+def _save_grid(plan: Plan, store: Store) -> None:
+    store.create()
+    grid = plan.grid
+    store.save_grid(StoredGrid(grid.name, grid.digest, grid.assignments, plan.trials))

@@ -1,92 +1,197 @@
 """What runs in a Ray worker: rank 0 of one trial after another, with kept actors as other ranks."""
 
+import faulthandler
+import getpass
 import logging
+import math
+import os
 import socket
-import traceback
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import torch
 from torch.distributed import TCPStore
 
-from trainer.files import write_json
+from trainer.errors import InputError
 from trainer.ranks import Ranks
 from trainer.record import TrialFiles
+from trainer.spec import DISTRIBUTION, TrialSpec
 from trainer.trial import logging_to, run_trial
 
-from ..claims import claimed
+from ..claims import ClaimedFiles
+from .failures import LOST_WORKER, Failure
+from .ray_start import was_asked_to_stop
 from .resources import TrialShape
+from .signals import was_terminated
+from .threads import in_background
 
-# How long a failed rank 0 waits to hear whether another rank failed first.
-SECONDS_FOR_OTHER_ERRORS = 3
+# How long a rank that lost touch with the others waits to hear what became of them.
+SECONDS_FOR_OTHER_ERRORS = 5
+SECONDS_BETWEEN_CHECKS = 0.25
+STOP_KEY = "stop"
+
+Outcome = Failure | None
 
 log = logging.getLogger("trainer")
 
 
-def lead_trial(folder: Path, shape: TrialShape) -> None:
-    files = TrialFiles(folder)
-    with claimed(files), logging_to(files):
-        others: list[Any] = []
-        try:
-            store = None
-            if shape.ranks > 1:
-                store, address = _host_store(shape.ranks)
-                others = [
-                    actor.run.remote(folder, shape, index, address)
-                    for index, actor in enumerate(_other_ranks(shape), start=1)
-                ]
-            _run_rank(files, shape, 0, store)
-            ray.get(others)
-        except Exception as error:
-            _record_failure(files, _first_cause(error, others))
-            raise  # Tune then replaces these processes, whose state is in doubt
+def lead_trial(files: ClaimedFiles, shape: TrialShape, scratch: str | None) -> Outcome:
+    try:
+        files.check_claim()
+        with _output_to_log(files):
+            return _lead(files, files.read_spec(), shape, scratch)
+    except Exception as error:
+        return Failure.of(error)
+
+
+def _lead(files: ClaimedFiles, spec: TrialSpec, shape: TrialShape, scratch: str | None) -> Outcome:
+    store = _host_store(shape.ranks) if shape.ranks > 1 else None
+    last_check, stops = -math.inf, False
+
+    def should_stop() -> bool:
+        nonlocal last_check, stops
+        if not stops and time.monotonic() - last_check >= SECONDS_BETWEEN_CHECKS:
+            last_check = time.monotonic()
+            files.check_claim()
+            stops = was_terminated() or was_asked_to_stop()
+            stops |= store is not None and store.check([STOP_KEY])
+        return stops
+
+    if should_stop():
+        return _STOPPED
+    others = _other_ranks(shape)
+    hosts = [socket.gethostname(), *ray.get([actor.host.remote() for actor in others])]
+    log.info("Running on %s.", ", ".join(hosts))
+    # In a thread, since a rank can wait for ever on one that has died.
+    ranks = [in_background(lambda: _run_rank(spec, files, shape, scratch, 0, store, should_stop))]
+    if store is not None:
+        arguments = (spec, files.folder, shape, scratch, (store.host, store.port))
+        for index, actor in enumerate(others, start=1):
+            ranks.append(actor.run.remote(*arguments, index).future())
+    return _first_cause(ranks)
+
+
+_STOPPED = Failure(LOST_WORKER, "The worker was told to stop.")
 
 
 class OtherRank:
-    def run(self, folder: Path, shape: TrialShape, index: int, address: tuple[str, int]) -> None:
-        _run_rank(TrialFiles(folder), shape, index, TCPStore(*address, shape.ranks))
+    def host(self) -> str:
+        return socket.gethostname()
+
+    def run(
+        self,
+        spec: TrialSpec,
+        folder: Path,
+        shape: TrialShape,
+        scratch: str | None,
+        address: tuple[str, int],
+        index: int,
+    ) -> Outcome:
+        store = TCPStore(*address, shape.ranks)
+
+        def tell_rank_0() -> bool:
+            if was_terminated():
+                store.set(STOP_KEY, "")
+            return False
+
+        return _run_rank(spec, TrialFiles(folder), shape, scratch, index, store, tell_rank_0)
 
 
 @cache
 def _other_ranks(shape: TrialShape) -> list[Any]:
     """Kept for this worker's next trial. Ray places them in the trial's own placement group."""
-    actor: Any = ray.remote(num_cpus=shape.cpus_per_rank, num_gpus=shape.gpus_per_rank)(OtherRank)
+    actor: Any = ray.remote(num_cpus=shape.cpus, num_gpus=shape.gpus)(OtherRank)
     return [actor.remote() for _ in range(shape.ranks - 1)]
 
 
-def _host_store(rank_count: int) -> tuple[TCPStore, tuple[str, int]]:
+def _host_store(rank_count: int) -> TCPStore:
     """torch would listen on every interface, so hand it a socket on this node's Ray address."""
     listener = socket.create_server((ray.util.get_node_ip_address(), 0))
     host, port = listener.getsockname()
-    store = TCPStore(
+    return TCPStore(
         host, port, rank_count, True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
-    return store, (host, port)
 
 
-def _run_rank(files: TrialFiles, shape: TrialShape, index: int, store: TCPStore | None) -> None:
-    torch.set_num_threads(shape.cpus_per_rank)
-    # Ray shows each rank its own GPU only.
-    ranks = Ranks(torch.device("cuda:0" if shape.gpus_per_rank else "cpu"), index, shape.ranks)
-    with ranks.joined(store):
-        run_trial(files.read_spec(), files, ranks)
+def _run_rank(
+    spec: TrialSpec,
+    files: TrialFiles,
+    shape: TrialShape,
+    scratch: str | None,
+    index: int,
+    store: TCPStore | None,
+    should_stop: Callable[[], bool],
+) -> Outcome:
+    try:
+        torch.set_num_threads(shape.threads)
+        _keep_gloo_on_rays_interface()
+        # Ray shows each rank its own GPU only.
+        ranks = Ranks(torch.device("cuda:0" if shape.gpus else "cpu"), index, shape.ranks)
+        with ranks.joined(store):
+            finished = run_trial(spec, files, ranks, should_stop, _scratch_folder(scratch))
+    except Exception as error:
+        error.add_note(f"On rank {index}, host {socket.gethostname()}.")
+        return Failure.of(error)
+    return None if finished else _STOPPED
 
 
-def _first_cause(error: Exception, others: list[Any]) -> BaseException:
-    """When another rank fails, rank 0 sees only a closed connection."""
-    ended, _ = ray.wait(others, num_returns=len(others), timeout=SECONDS_FOR_OTHER_ERRORS)
-    errors: list[BaseException] = [error]
-    for other in ended:
+def _first_cause(ranks: list[Future[Outcome]]) -> Outcome:
+    """When one rank fails, the others see a closed connection, or nothing at all."""
+    lost, give_up, running = None, None, set(ranks)
+    while running:
+        patience = None if give_up is None else give_up - time.monotonic()
+        ended, running = wait(running, patience, FIRST_COMPLETED)
+        if not ended:
+            break
+        for rank in ended:
+            error = rank.exception()
+            failure = Failure.of(error, otherwise=LOST_WORKER) if error else rank.result()
+            if failure and failure.cause != LOST_WORKER:
+                return failure
+            lost = lost or failure
+            if failure and failure != _STOPPED:  # after a stop, rank 0 is writing its checkpoint
+                give_up = give_up or time.monotonic() + SECONDS_FOR_OTHER_ERRORS
+    return lost
+
+
+def _scratch_folder(scratch: str | None) -> Path | None:
+    if scratch is None:
+        return None
+    folder = Path(os.path.expandvars(scratch)).expanduser()
+    if "$" in str(folder) or not folder.is_absolute():
+        raise InputError(
+            f"scratch: {scratch!r} is {str(folder)!r} on {socket.gethostname()}. "
+            "It must be a full path, and its variables must be set there."
+        )
+    return folder / f"{DISTRIBUTION}-{getpass.getuser()}"
+
+
+def _keep_gloo_on_rays_interface() -> None:
+    """gloo would look up the host's name, which on many nodes stands for the loopback."""
+    own = ray.util.get_node_ip_address()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
+@contextmanager
+def _output_to_log(files: TrialFiles) -> Iterator[None]:
+    """A method's prints, warnings and the stack of a crash would vanish with Ray's own logs."""
+    with (
+        logging_to(files),
+        files.log.open("a", buffering=1, encoding="utf-8") as stream,
+        redirect_stdout(stream),
+        redirect_stderr(stream),
+    ):
+        faulthandler.enable(stream)
         try:
-            ray.get(other)
-        except ray.exceptions.RayError as other_error:
-            errors.append(other_error)
-    return next((each for each in errors if "by peer" not in str(each)), error)
-
-
-def _record_failure(files: TrialFiles, error: BaseException) -> None:
-    log.error("Failed.", exc_info=error)
-    summary = "".join(traceback.format_exception_only(getattr(error, "cause", error))).strip()
-    write_json(files.failure, {"error": summary})
+            yield
+        finally:
+            faulthandler.disable()

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from orchestrator.claims import claimed
+from orchestrator.claims import claim_on
 from orchestrator.store import Store
 from orchestrator.tracking.mirror import Outcome
 from trainer.files import read_json, write_json
@@ -59,7 +59,7 @@ def finish(files, history=None, test_acc=0.5, finished_at="2026-05-01T12:00:00+0
 
 
 def running(files):
-    return claimed(files)
+    return claim_on(files)
 
 
 def catch_up(mirror, **options):

@@ -4,8 +4,11 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from trainer.errors import InputError
+
 from ..listing import print_trials
 from ..options import AsJson, Assignments, Cache, Data, GridPath, Results, console
+from ..run_options import Cluster, RankCount, TrialsPerGpu
 
 app = Typer()
 
@@ -18,20 +21,40 @@ def plan(
     time_it: Annotated[
         bool, Option("--time", help="Time a few steps of each kind of trial on this machine.")
     ] = False,
+    script: Annotated[
+        bool, Option("--script", help="Print the Slurm job script in place of the trials.")
+    ] = False,
+    cluster: Cluster = None,
+    ranks: RankCount = 1,
+    trials_per_gpu: TrialsPerGpu = None,
     results: Results = None,
     data: Data = None,
     cache: Cache = None,
 ) -> None:
     """List a grid's trials and their cost. Trains nothing and downloads nothing."""
     from ...costing.estimate import describe_cost
+    from ...execution.places import LOCAL, SLURM, Place
     from ...grid import load_grid
     from ...planning import Plan
     from ...store import Store
     from ...workspace import Workspace
 
     workspace = Workspace.at(results, data, cache)
+    if script and cluster == LOCAL:
+        raise InputError("--script needs --cluster slurm, or a profile file.")
+    place = Place.choose(
+        cluster or (SLURM if script else LOCAL), ranks=ranks, trials_per_gpu=trials_per_gpu
+    )
     planned = Plan(load_grid(grid, assignments or ()), workspace, fetch=False)
     store = Store(workspace.results)
+    if script and place.profile:
+        from ...execution.slurm.defaults import completed
+        from ...execution.slurm.submission import job_script
+
+        remaining = sum(store.state(trial.id) != "finished" for trial in planned.trials)
+        profile = completed(place.profile, place.request, max(remaining, 1))
+        print(job_script(planned.grid, profile, store), end="")
+        return
     print_trials(planned.trials, store, as_json=as_json)
     if not as_json:
         print(describe_cost(planned, store, time_it=time_it))

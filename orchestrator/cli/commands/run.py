@@ -1,10 +1,12 @@
 """`orchestrate run`."""
 
+import signal
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
 from ..options import Assignments, Cache, Data, GridPath, Results, console
+from ..run_options import Cluster, CpusPerRank, RankCount, TrialsPerGpu
 
 app = Typer()
 
@@ -13,23 +15,45 @@ app = Typer()
 def run(
     grid: GridPath,
     assignments: Assignments = None,
-    ranks: Annotated[int, Option(min=1, help="Processes per trial.")] = 1,
-    cpus_per_rank: Annotated[
-        int | None,
-        Option(min=1, envvar="ORCHESTRATE_CPUS_PER_RANK", help="Threads of each process."),
+    cluster: Cluster = None,
+    wait: Annotated[bool, Option("--wait", help="Stay attached to a Slurm job.")] = False,
+    ranks: RankCount = 1,
+    cpus_per_rank: CpusPerRank = None,
+    trials_per_gpu: TrialsPerGpu = None,
+    scratch: Annotated[
+        str | None, Option(metavar="DIR", help="A folder on each node for decoded images.")
     ] = None,
-    cluster: Annotated[str, Option(help="Where to run.")] = "local",
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Use a Ray cluster that is already up.")
+    ] = None,
     results: Results = None,
     data: Data = None,
     cache: Cache = None,
 ) -> None:
     """Run the trials of a grid that are not finished."""
+    from ...execution.places import Place
     from ...grid import load_grid
     from ...workspace import Workspace
 
     loaded = load_grid(grid, assignments or ())
-    from ...execution.running import run_grid
-    from ...planning import Plan
+    place = Place.choose(
+        cluster,
+        ray_address,
+        ranks=ranks,
+        cpus_per_rank=cpus_per_rank,
+        trials_per_gpu=trials_per_gpu,
+        scratch=scratch,
+    )
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from ...execution.running import run_grid
+        from ...planning import Plan
 
-    plan = Plan(loaded, Workspace.at(results, data, cache), fetch=True)
-    raise Exit(0 if run_grid(plan, ranks, cpus_per_rank, console) else 1)
+        plan = Plan(loaded, Workspace.at(results, data, cache), fetch=True)
+        succeeded = run_grid(plan, place, console, wait=wait)
+    except KeyboardInterrupt:
+        console.print("Interrupted.")
+        succeeded = False
+    finally:
+        signal.signal(signal.SIGTERM, on_term)
+    raise Exit(0 if succeeded else 1)

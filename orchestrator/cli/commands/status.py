@@ -3,7 +3,7 @@
 from typer import Typer
 
 from ..listing import print_trials
-from ..options import AsJson, Assignments, Cache, Data, OptionalGridPath, Results
+from ..options import AsJson, Assignments, Cache, Data, OptionalGridPath, Results, console
 
 app = Typer()
 
@@ -18,6 +18,9 @@ def status(
     cache: Cache = None,
 ) -> None:
     """Show the state of a grid's trials, or of all trials in the results folder."""
+    from ...execution.activity import describe_activity
+    from ...execution.launch import Launch
+    from ...execution.summary import describe_failures
     from ...grid import load_grid
     from ...lookup import all_trials, trials_of
     from ...store import Store
@@ -26,7 +29,12 @@ def status(
     workspace = Workspace.at(results, data, cache)
     store = Store(workspace.results)
     if grid:
-        trials = trials_of(load_grid(grid, assignments or ()), workspace, store)
+        loaded = load_grid(grid, assignments or ())
+        trials, launches = trials_of(loaded, workspace, store), Launch.all_of(loaded, store)
     else:
-        trials = all_trials(store)
+        trials, launches = all_trials(store), Launch.all_in(store)
     print_trials(trials, store, as_json=as_json)
+    if not as_json:
+        describe_failures(store, trials, console.print)
+        for line in describe_activity(launches):
+            console.print(line)

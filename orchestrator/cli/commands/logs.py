@@ -1,0 +1,73 @@
+"""`orchestrate logs`."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from trainer.errors import InputError, unknown
+
+from ..options import Results, console
+
+if TYPE_CHECKING:
+    from ...store import Store
+
+app = Typer()
+
+SECONDS_BETWEEN_LOOKS = 2
+
+
+@app.command()
+def logs(
+    trial: Annotated[
+        str,
+        Argument(help="A trial's id or its first characters, or a grid file for its last job."),
+    ],
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until it has ended.")] = False,
+    results: Results = None,
+) -> None:
+    """Print the log of a trial or of a Slurm job."""
+    from ...store import Store
+    from ...workspace import Workspace
+
+    store = Store(Workspace.at(results).results)
+    path, is_alive = (_of_job if Path(trial).is_file() else _of_trial)(trial, store)
+    if not path.exists():
+        console.print("There is no log yet.")
+    shown = 0
+    while True:
+        goes_on = follow and is_alive()
+        with suppress(FileNotFoundError), path.open("rb") as stream:
+            stream.seek(shown)
+            sys.stdout.write(stream.read().decode(errors="replace"))
+            sys.stdout.flush()
+            shown = stream.tell()
+        if not goes_on:
+            return
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+
+
+def _of_trial(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:
+    planned = {trial.id for grid in store.grids() for trial in grid.trials if trial.id}
+    known = sorted(planned | set(store.trial_ids()))
+    matching = [each for each in known if each.startswith(typed)]
+    if not matching:
+        raise InputError(f"{store.root}: {unknown('trial', typed, known)}")
+    if len(matching) > 1:
+        raise InputError(f"{typed!r} could be {matching[0]} or {matching[1]}. Give more of the id.")
+    return store.trial(matching[0]).log, lambda: store.state(matching[0]) in ("pending", "running")
+
+
+def _of_job(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:
+    from ...execution.activity import job_log, jobs_of
+    from ...execution.launch import Launch
+    from ...grid import load_grid
+
+    for launch in reversed(Launch.all_of(load_grid(Path(typed)), store)):
+        if log := job_log(launch):
+            return log, lambda: bool(jobs_of([launch]))  # noqa: B023
+    raise InputError(f"{typed} has had no Slurm job in {store.root}. Give a trial's id.")

@@ -1,0 +1,72 @@
+"""Which launches are alive, as any shell can find out, and how to stop them."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from trainer.files import read_json
+
+from ..claims import is_claimed
+from .launch import Launch
+from .slurm.commands import QueuedJob, SlurmError, ask, queued_jobs
+
+SECONDS_TO_WAIT_FOR_A_STOP = 90
+
+
+def job_name(launch: Launch, grid_name: str) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', grid_name)[:40]}.{launch.folder.name}"
+
+
+def job_log(launch: Launch) -> Path | None:
+    job_id = (read_json(launch.job_file) or {}).get("id")
+    return launch.folder / f"{job_id}_0_log.out" if job_id else None
+
+
+def jobs_of(launches: Sequence[Launch]) -> dict[Launch, QueuedJob]:
+    """The launches that are in Slurm's queue."""
+    named = {job_name(each, each.grid_name): each for each in launches if each.job_file.exists()}
+    return {named[name]: job for name, job in queued_jobs(list(named)).items()}
+
+
+def describe_activity(launches: Sequence[Launch]) -> list[str]:
+    """A line for each launch that is alive, or for a last job that has ended with trials left."""
+    lines = [
+        f"{launch.grid_name}: running, outside Slurm's queue."
+        for launch in launches
+        if is_claimed(launch) and not launch.job_file.exists()
+    ]
+    try:
+        jobs = jobs_of(
+            [each for each in launches if each.job_file.exists() and each.has_work_left()]
+        )
+    except SlurmError as error:
+        return [*lines, f"The state of Slurm's jobs is unknown: {error}"]
+    lines += [f"{launch.grid_name}: {job}." for launch, job in jobs.items()]
+    if not lines and launches and (log := job_log(last := launches[-1])) and last.has_work_left():
+        detail = f"Log: {log}" if log.exists() else "It wrote no log: can nodes reach this folder?"
+        ending = "was cancelled." if last.is_cancelled else f"has ended with trials left. {detail}"
+        lines.append(f"{last.grid_name}: the last Slurm job {ending}")
+    return lines
+
+
+def cancel(launches: Sequence[Launch], say: Callable[[str], None]) -> bool:
+    """Stop with checkpoints. Whether all have ended."""
+    jobs = jobs_of(launches)
+    alive = [each for each in launches if each in jobs or is_claimed(each)]
+    if not alive:
+        say("Nothing of this grid is running or queued.")
+        return True
+    for launch in alive:
+        if launch in jobs:
+            ask("scancel", jobs[launch].id)
+        launch.cancel()
+        say(f"Cancelling Slurm job {jobs[launch].id}." if launch in jobs else "Stopping a run.")
+    give_up = time.monotonic() + SECONDS_TO_WAIT_FOR_A_STOP
+    while jobs_of(alive) or any(is_claimed(each) for each in alive if each not in jobs):
+        if time.monotonic() > give_up:
+            say("It is still stopping. `orchestrate status` shows when it has.")
+            return False
+        time.sleep(1)
+    say("Stopped. Run the grid again to resume from the checkpoints.")
+    return True

@@ -1,0 +1,126 @@
+"""Which trial starts next, and what a failed attempt leads to. No Ray here."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from filelock import SoftFileLease, Timeout
+
+from trainer.files import write_json
+from trainer.spec import TrialSpec
+
+from ..claims import ClaimedFiles, claim_on
+from ..store import PlannedTrial, Store
+from .failures import DISK_FULL, LOST_WORKER, PASSING, Failure
+from .launch import written_at
+
+# Attempts in a row that end without a new checkpoint.
+MOST_FRUITLESS_ATTEMPTS = 3
+# Trouble with the disk holds up every trial, for this long times the attempts it has cost.
+DISK_PAUSE_SECONDS = 10
+SECONDS_BETWEEN_ASKING_FOR_CLAIMS = 1
+
+
+@dataclass
+class _Entry:
+    spec: TrialSpec
+    claim: SoftFileLease
+    checkpointed_at: int = 0
+
+
+class Backlog:
+    """Holds the claim on each trial from `take` to `settle`."""
+
+    def __init__(self, store: Store, specs: list[TrialSpec], say: Callable[[str], None]) -> None:
+        self.store = store
+        self.say = say
+        self.waiting = deque(specs)
+        self.elsewhere: list[_Entry] = []  # another run has these, and may yet die
+        self.running: dict[str, _Entry] = {}
+        self.fruitless: Counter[str] = Counter()
+        self.paused_until = self.next_asking = 0.0
+        self.is_closed = False
+
+    @property
+    def is_done(self) -> bool:
+        return not self.running and (self.is_closed or not (self.waiting or self.elsewhere))
+
+    def close(self) -> None:
+        """Start nothing more."""
+        self.is_closed = True
+
+    def take(self) -> ClaimedFiles | None:
+        """The next trial, claimed and with its spec in its folder. None if none can start now."""
+        if self._may_start() and time.monotonic() >= self.next_asking:
+            for entry in list(self.elsewhere):
+                self.elsewhere.remove(entry)
+                if files := self._start(entry):
+                    return files
+            self.next_asking = time.monotonic() + SECONDS_BETWEEN_ASKING_FOR_CLAIMS
+        while self._may_start() and self.waiting:
+            spec = self.waiting.popleft()
+            if files := self._start(_Entry(spec, claim_on(self.store.trial(spec.id)))):
+                return files
+        return None
+
+    def settle(self, trial_id: str, failure: Failure | None) -> None:
+        """An attempt has ended. One that was interrupted by `close` has not failed."""
+        entry = self.running.pop(trial_id)
+        try:
+            if failure and not self.store.trial(trial_id).result.exists():
+                self._deal_with(entry, failure)
+        finally:
+            with suppress(OSError):  # it then expires
+                entry.claim.release()
+
+    def _may_start(self) -> bool:
+        return not self.is_closed and time.monotonic() >= self.paused_until
+
+    def _start(self, entry: _Entry) -> ClaimedFiles | None:
+        files = self.store.trial(entry.spec.id)
+        if files.result.exists():
+            return None
+        self.running[entry.spec.id] = entry
+        entry.checkpointed_at = written_at(files.checkpoint)
+        try:
+            entry.claim.acquire()
+            # The last holder may have ended the trial a moment ago.
+            if not (files.result.exists() or files.failure.exists()):
+                for abandoned in files.folder.glob("*.partial"):
+                    abandoned.unlink(missing_ok=True)
+                files.write_spec(entry.spec)
+                return ClaimedFiles(files.folder, str(entry.claim.token))
+            self.settle(entry.spec.id, None)
+        except Timeout:
+            self.elsewhere.append(self.running.pop(entry.spec.id))
+        except OSError as error:
+            self.settle(entry.spec.id, Failure.of(error))
+        return None
+
+    def _deal_with(self, entry: _Entry, failure: Failure) -> None:
+        spec, files = entry.spec, self.store.trial(entry.spec.id)
+        if self.is_closed and failure.cause == LOST_WORKER:
+            return
+        with suppress(OSError), files.log.open("a", encoding="utf-8") as log:
+            log.write(f"Failed: {failure.cause}.\n{failure.details or failure.error}\n")
+        name = f"{spec.id} {PlannedTrial(spec.id, spec.settings).label}"
+        if written_at(files.checkpoint) != entry.checkpointed_at:
+            self.fruitless[spec.id] = 0
+        else:
+            self.fruitless[spec.id] += 1
+        if failure.cause in PASSING and self.fruitless[spec.id] < MOST_FRUITLESS_ATTEMPTS:
+            self.say(f"{name}: {failure.cause}. It will resume.")
+            self.waiting.appendleft(spec)
+            if failure.cause != LOST_WORKER:
+                pause = DISK_PAUSE_SECONDS * max(self.fruitless[spec.id], 1)
+                self.paused_until = time.monotonic() + pause
+            return
+        try:
+            write_json(files.failure, {"cause": failure.cause, "error": failure.error})
+        except OSError:
+            self.say(f"{name} failed ({failure.cause}): {failure.error}")
+        if failure.cause == DISK_FULL:
+            self.say("The disk is still full, so no more trials start.")
+            self.close()

@@ -1,0 +1,91 @@
+"""Why an attempt at a trial failed, and whether another attempt could do better."""
+
+import errno
+import os
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from trainer.errors import DivergedError, InputError
+
+from ..claims import ClaimLostError
+
+OUT_OF_MEMORY = "out of memory"
+DIVERGED = "non-finite loss"
+DISK_FULL = "disk full"
+FILE_SYSTEM = "file system error"
+LOST_WORKER = "lost worker"
+BAD_INPUT = "bad input"
+BUG = "bug"
+
+PASSING = (DISK_FULL, FILE_SYSTEM, LOST_WORKER)
+
+ADVICE = {
+    OUT_OF_MEMORY: "The batch is never shrunk. Split it with more --ranks, run fewer trials at "
+    "once, or ask for more memory.",
+    DIVERGED: "A diverged trial is never a result. Try a lower learning rate.",
+    DISK_FULL: "Free some space or quota. Checkpoints are kept.",
+    FILE_SYSTEM: "The file system failed several times in a row.",
+    LOST_WORKER: "It died several times with no checkpoint in between. Most often the system "
+    "killed it for want of memory, so ask for more.",
+}
+
+# Libraries in C++ and Rust report these as text, in exceptions of their own.
+SIGNS = {
+    DISK_FULL: [os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)],
+    FILE_SYSTEM: [os.strerror(errno.ESTALE), os.strerror(errno.EIO)],
+    OUT_OF_MEMORY: [
+        "out of memory",
+        "can't allocate memory",
+        "_ALLOC_FAILED",
+        "MemoryError",
+        "running low on memory",
+        os.strerror(errno.ENOMEM),
+    ],
+    # All that a rank sees of another's end.
+    LOST_WORKER: [
+        "by peer",
+        "gloo/transport",
+        "ActorDiedError",
+        "ActorUnavailableError",
+        "DistNetworkError",
+        "DistStoreError",
+        "ncclRemoteError",
+    ],
+}
+LONGEST_SUMMARY = 2000
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    error: str
+    details: str = ""  # the traceback
+
+    @classmethod
+    def of(cls, error: BaseException, otherwise: str = BUG) -> Self:
+        cause = next(filter(None, map(_cause_of, _chain(error))), otherwise)
+        return cls(cause, _summary(error), "".join(traceback.format_exception(error)))
+
+
+def _cause_of(error: BaseException) -> str | None:
+    if isinstance(error, DivergedError):
+        return DIVERGED
+    if isinstance(error, ClaimLostError):
+        return LOST_WORKER
+    text = _summary(error)
+    known = (cause for cause, signs in SIGNS.items() if any(sign in text for sign in signs))
+    return next(known, BAD_INPUT if isinstance(error, InputError) else None)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:LONGEST_SUMMARY]

@@ -1,0 +1,1 @@
+"""Slurm: profiles, submitting through submitit, and what runs inside an allocation."""

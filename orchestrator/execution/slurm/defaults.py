@@ -1,0 +1,99 @@
+"""Fill in what a profile leaves out, from what the cluster's nodes have."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.errors import InputError
+
+from ..resources import MOST_CPUS_PER_TRIAL, Capacity, Request, TrialShape
+from .commands import ask
+from .profile import Profile, parse_minutes
+
+# A short job starts sooner, and a job that runs out of time is requeued.
+LONGEST_MINUTES = 4 * 60
+MEGABYTES_PER_CPU = 4096
+LONGEST_WARNING_SECONDS = 120
+NODE_FORMAT = "%P|%a|%l|%c|%m|%G"
+
+
+@dataclass(frozen=True)
+class NodeKind:
+    partition: str
+    is_default: bool
+    minutes: float
+    cpus: int
+    megabytes: int
+    gpus: int
+
+
+def completed(profile: Profile, request: Request, trial_count: int) -> Profile:
+    """Also refuses a request that the job could never meet."""
+    needed = (profile.gpus_per_node, profile.cpus_per_node, profile.memory, profile.time)
+    if None in needed:
+        listing = ask("sinfo", "--noheader", "--exact", f"--format={NODE_FORMAT}")
+        chosen = choose(profile, request, trial_count, node_kinds(listing, profile.gpu_type))
+        profile = profile.model_copy(update=chosen | profile.model_dump(exclude_none=True))
+    assert profile.time and profile.cpus_per_node and profile.gpus_per_node is not None
+    TrialShape.fit(
+        [Capacity(profile.cpus_per_node, profile.gpus_per_node)] * profile.nodes, request
+    )
+    warning = profile.warning_seconds or min(LONGEST_WARNING_SECONDS, profile.time * 60 // 4)
+    if warning > profile.time * 60 // 2:
+        raise InputError(
+            f"warning_seconds: {warning} is over half of the job's {profile.time} min."
+        )
+    return profile.model_copy(update={"warning_seconds": warning})
+
+
+def node_kinds(listing: str, gpu_type: str | None) -> list[NodeKind]:
+    kinds = []
+    for line in listing.splitlines():
+        partition, available, limit, cpus, megabytes, gres = line.split("|")
+        if available == "up":
+            found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)", gres)
+            gpus = sum(int(count) for kind, count in found if gpu_type in (None, kind))
+            # Slurm prints a limit under an hour as minutes and seconds.
+            limit = f"0:{limit}" if limit.count(":") == 1 else limit
+            minutes = parse_minutes(limit) if limit[0].isdigit() else math.inf
+            name, sizes = partition.rstrip("*"), (int(cpus.rstrip("+")), int(megabytes.rstrip("+")))
+            kinds.append(NodeKind(name, name != partition, minutes, *sizes, gpus))
+    return kinds
+
+
+def choose(
+    profile: Profile, request: Request, trial_count: int, kinds: list[NodeKind]
+) -> dict[str, Any]:
+    """Each GPU gets the same CPUs however many trials are left, so thread counts do not change."""
+    if profile.partition:
+        kinds = [kind for kind in kinds if kind.partition in profile.partition.split(",")]
+    if not kinds:  # sbatch will say what is wrong
+        kinds = [
+            NodeKind("", True, math.inf, MOST_CPUS_PER_TRIAL, 2**15, profile.gpus_per_node or 0)
+        ]
+    wanted = 1 if profile.gpus_per_node is None else profile.gpus_per_node
+    kind = max(
+        kinds,
+        key=lambda each: (
+            each.gpus >= wanted,
+            each.is_default,
+            min(each.minutes, LONGEST_MINUTES),
+            -each.gpus,
+        ),
+    )
+    gpus = profile.gpus_per_node
+    if gpus is None:
+        useful = math.ceil(trial_count * request.ranks / request.trials_per_gpu / profile.nodes)
+        gpus = min(kind.gpus, useful)
+    per_gpu = max(min(kind.cpus // max(kind.gpus, 1), MOST_CPUS_PER_TRIAL), 1)
+    cpus = profile.cpus_per_node or (gpus * per_gpu or min(kind.cpus, MOST_CPUS_PER_TRIAL))
+    # Some of a node's memory is often kept back for the system.
+    share = min(cpus / kind.cpus, 0.9) * kind.megabytes
+    return {
+        "partition": None if kind.is_default else kind.partition,
+        "gpus_per_node": gpus,
+        "cpus_per_node": cpus,
+        "memory": int(min(share, max(cpus, gpus * MOST_CPUS_PER_TRIAL) * MEGABYTES_PER_CPU)),
+        "time": int(min(kind.minutes, LONGEST_MINUTES)),
+    }

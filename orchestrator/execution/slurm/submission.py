@@ -1,0 +1,186 @@
+"""Submit a launch as one Slurm job, through submitit."""
+
+import io
+import os
+import re
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+from rich.console import Console
+from submitit.core.utils import FailedJobError
+
+import trainer
+from trainer.errors import InputError
+from trainer.files import read_json, write_json
+from trainer.spec import TrialSpec
+
+from ...grid import Grid
+from ...store import Store
+from ..activity import job_log, job_name, jobs_of
+from ..launch import Launch
+from ..progress import showing_progress
+from ..resources import Capacity, Request, describe_nodes
+from ..signals import WARNING
+from .commands import SlurmError, ask
+from .job import run_job
+from .profile import Profile
+
+SECONDS_BETWEEN_ASKING = 5
+PACKAGES = (Path(__file__).parents[2], Path(trainer.__file__).parent)
+
+# These outrank a script's own options.
+OVERRIDING_VARIABLES = {
+    "job-name": "SBATCH_JOB_NAME",
+    "partition": "SBATCH_PARTITION",
+    "account": "SBATCH_ACCOUNT",
+    "qos": "SBATCH_QOS",
+    "constraint": "SBATCH_CONSTRAINT",
+    "time": "SBATCH_TIMELIMIT",
+    "gres": "SBATCH_GRES",
+    "mem": "SBATCH_MEM_PER_NODE",
+    "signal": "SBATCH_SIGNAL",
+}
+
+
+class _Executor(submitit.SlurmExecutor):
+    @classmethod
+    def affinity(cls) -> int:
+        """A script can be shown where there is no Slurm."""
+        return 1
+
+
+def submit_once(
+    grid: Grid,
+    specs: list[TrialSpec],
+    request: Request,
+    profile: Profile,
+    store: Store,
+    say: Callable[[str], None],
+) -> Launch:
+    """The launch that has these trials: a new one, unless just such a job is in the queue."""
+    ask("sbatch", "--version")  # says so if there is none
+    needed = {spec.id for spec in specs}
+    asked = profile.model_dump(exclude={"gpus_per_node", "cpus_per_node", "memory"})
+    if not any(store.state(trial_id) == "failed" for trial_id in needed):
+        for earlier, job in jobs_of(Launch.all_of(grid, store)).items():
+            is_alike = (
+                earlier.request == request and read_json(earlier.job_file)["profile"] == asked
+            )
+            is_staying = job.state != "COMPLETING" and not earlier.is_cancelled
+            if is_alike and is_staying and needed <= {spec.id for spec in earlier.specs}:
+                say(f"Nothing was submitted, since a job already has these trials. {job}.")
+                return earlier
+
+    launch = Launch.next_in(store)
+    executor = _executor(launch, grid.name, profile)
+    try:
+        launch.create(grid, specs, request)
+        for package in PACKAGES:
+            unwanted = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(package, launch.folder / "code" / package.name, ignore=unwanted)
+        write_json(launch.job_file, {"profile": asked})
+        # submitit prints Slurm's refusal as well as raising it.
+        with (
+            _own_environment(executor.parameters["additional_parameters"]),
+            redirect_stderr(io.StringIO()),
+        ):
+            job_id = executor.submit(run_job, str(launch.folder)).job_id
+    except FailedJobError as error:
+        shutil.rmtree(launch.folder)
+        raise SlurmError(f"Slurm refused the job:\n{error}") from error
+    launch.forget_failures()
+    write_json(launch.job_file, {"profile": asked, "id": job_id})
+    nodes = [Capacity(profile.cpus_per_node or 0, profile.gpus_per_node or 0)] * profile.nodes
+    say(f"Submitted Slurm job {job_id}: {describe_nodes(nodes)}, {profile.time} min at a stretch.")
+    say(f"Log: {job_log(launch)}")
+    return launch
+
+
+def job_script(grid: Grid, profile: Profile, store: Store) -> str:
+    executor = _executor(Launch.next_in(store), grid.name, profile)
+    return executor._make_submission_file_text(executor._submitit_command_str, "")
+
+
+def wait_for(launch: Launch, console: Console) -> None:
+    """Show the job's progress until it leaves the queue. Ctrl-C leaves the job running."""
+    last_seen = None
+    try:
+        with showing_progress(launch.store, launch.trials, console):
+            while True:
+                with suppress(SlurmError):  # a controller that is away says nothing of the job
+                    if not (job := jobs_of([launch]).get(launch)):
+                        break
+                    if job.state != last_seen:
+                        console.print(f"{job}.")
+                    last_seen = job.state
+                time.sleep(SECONDS_BETWEEN_ASKING)
+    except KeyboardInterrupt:
+        console.print("The job goes on. `orchestrate cancel` stops it.")
+        raise
+    if launch.has_work_left():
+        console.print(f"The job has ended with trials left. Log: {job_log(launch)}")
+
+
+def _executor(launch: Launch, grid_name: str, profile: Profile) -> submitit.SlurmExecutor:
+    if re.search(r"[%\\:\n]", str(launch.folder)):
+        raise InputError(
+            f"{launch.folder.parents[1]}: a Slurm job cannot use a results folder whose path "
+            "holds %, \\, : or a line break."
+        )
+    # The copy of the code comes first. `exec` lets Slurm's warning reach Python.
+    code = shlex.quote(str(launch.folder / "code"))
+    path = f'{code}${{PYTHONPATH:+:"$PYTHONPATH"}}'
+    python = f"exec env PYTHONPATH={path} {shlex.quote(sys.executable)} -P"
+    executor = _Executor(launch.folder, python=python)
+    executor.update_parameters(
+        setup=profile.setup,
+        stderr_to_stdout=True,
+        use_srun=False,  # the job starts its own steps, and none on a single node
+        wckey=None,
+        additional_parameters=_options(job_name(launch, grid_name), profile),
+    )
+    return executor
+
+
+def _options(name: str, profile: Profile) -> dict[str, Any]:
+    extra = {option: value or True for option, value in profile.sbatch.items()}
+    gpus = ":".join(filter(None, ["gpu", profile.gpu_type, str(profile.gpus_per_node)]))
+    gres = filter(None, [profile.gpus_per_node and gpus, profile.sbatch.get("gres")])
+    sets_memory = any(option.startswith("mem-per-") for option in extra)
+    options = {
+        "job_name": name,
+        **profile.model_dump(
+            include={"partition", "account", "qos", "constraint", "nodes", "time"}
+        ),
+        "ntasks-per-node": 1,
+        "cpus-per-task": profile.cpus_per_node,
+        "mem": None if sets_memory else f"{profile.memory}M",
+        "signal": f"B:{WARNING.name.removeprefix('SIG')}@{profile.warning_seconds}",
+        "requeue": None if "no-requeue" in extra else True,
+        **extra,
+        "gres": ",".join(map(str, gres)) or None,
+    }
+    return {option: value for option, value in options.items() if value is not None}
+
+
+@contextmanager
+def _own_environment(options: dict[str, Any]) -> Iterator[None]:
+    """Hide what would override the script, or describe a job that this command is running in."""
+    overriding = {OVERRIDING_VARIABLES.get(option.replace("_", "-")) for option in options}
+    hidden = {
+        name: os.environ.pop(name)
+        for name in list(os.environ)
+        if name in overriding
+        or (name.startswith(("SLURM_", "SLURMD_")) and not name.startswith("SLURM_CONF"))
+    }
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)

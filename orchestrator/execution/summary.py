@@ -1,0 +1,48 @@
+"""How a run went, from the results folder alone."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from trainer.files import read_json
+
+from ..store import PlannedTrial, Store
+from .failures import ADVICE, BUG
+from .resources import counted
+
+MOST_LISTED_PER_CAUSE = 5
+
+
+def conclude(store: Store, trials: list[PlannedTrial], say: Callable[[str], None]) -> bool:
+    """Bring `trials.parquet` up to date. Whether it is, and every trial has finished."""
+    try:
+        in_table = None
+        while in_table != (finished := len(store.results())):  # another run may be finishing too
+            store.rebuild_table()
+            in_table = finished
+    except OSError as error:
+        describe_failures(store, trials, say)
+        say(f"{store.table} could not be written: {error.strerror}. Run the grid again.")
+        return False
+    unfinished = [trial for trial in trials if store.state(trial.id) != "finished"]
+    if not unfinished:
+        say(f"All trials are finished. Results are in {store.root}.")
+        return True
+    describe_failures(store, unfinished, say)
+    say(f"Not finished: {counted(len(unfinished), 'trial')}. Run the grid again to resume.")
+    return False
+
+
+def describe_failures(store: Store, trials: list[PlannedTrial], say: Callable[[str], None]) -> None:
+    by_cause = defaultdict(list)
+    for trial in trials:
+        if trial.id and store.state(trial.id) == "failed":
+            files = store.trial(trial.id)
+            if failure := read_json(files.failure):
+                entry = f"  {trial.id} {trial.label}\n    {failure['error']}\n    Log: {files.log}"
+                by_cause[failure.get("cause", BUG)].append(entry)
+    for cause, entries in by_cause.items():
+        say(f"{counted(len(entries), 'trial')} failed: {cause}. {ADVICE.get(cause, '')}".rstrip())
+        for entry in entries[:MOST_LISTED_PER_CAUSE]:
+            say(entry)
+        if len(entries) > MOST_LISTED_PER_CAUSE:
+            say(f"  and {len(entries) - MOST_LISTED_PER_CAUSE} more; `orchestrate status` has all.")

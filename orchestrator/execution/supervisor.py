@@ -1,0 +1,191 @@
+"""Keep Ray and the Tune driver going, as child processes, until a launch's trials have ended."""
+
+import json
+import os
+import queue
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import IO, Any
+
+from rich.console import Console
+
+from trainer.errors import InputError
+
+from ..claims import claim_on
+from ..tracking import mirroring
+from .backlog import MOST_FRUITLESS_ATTEMPTS
+from .launch import Launch
+from .node import Order
+from .progress import showing_progress
+from .resources import Capacity
+from .threads import in_background
+
+SECONDS_BETWEEN_LOOKS = 0.1
+SECONDS_BETWEEN_RESTARTS = 2
+# A node that ends sooner than this, several times in a row, is broken.
+SECONDS_OF_A_SOUND_NODE = 30
+SECONDS_TO_STOP = 75
+SECONDS_TO_END = 20
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str = "this machine"
+    address: str | None = None
+    reach: Sequence[str] = ()  # what runs a command there; nothing if it is this one
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+
+
+class _StoppedError(Exception):
+    """Tells the mirror not to hold up a run that is being stopped."""
+
+
+def supervise(
+    launch: Launch,
+    hosts: Sequence[Host],
+    signals: list[int],
+    console: Console,
+    ray_address: str | None = None,
+) -> None:
+    """The first host is Ray's head. Any of `signals`, or a cancellation, stops with checkpoints."""
+    supervisor = _Supervisor(launch, hosts, signals, console.print, ray_address)
+    with suppress(_StoppedError), ExitStack() as stack:
+        with suppress(OSError):  # a killed attempt of this job may still seem to hold it
+            stack.enter_context(claim_on(launch))
+        stack.enter_context(mirroring(launch.store.root))
+        with showing_progress(launch.store, launch.trials, console):
+            supervisor.run()
+        if supervisor.should_stop():
+            raise _StoppedError
+
+
+class _Node:
+    def __init__(self, host: Host, order: Order, log: IO[bytes], inbox: queue.Queue[Any]) -> None:
+        self.host = host
+        self.started = time.monotonic()
+        self.process = subprocess.Popen(
+            [*host.reach, sys.executable, "-P", "-m", Order.__module__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            env=host.environment | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,  # Ctrl-C is for the supervisor alone
+        )
+        self.send(json.dumps(asdict(order)))
+        self.reading = in_background(lambda: self._read(inbox))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
+
+    def send(self, line: str) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def dismiss(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def wait(self) -> None:
+        """Its output ends when the last of its processes has."""
+        with suppress(TimeoutError):
+            self.reading.result(SECONDS_TO_END)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(SECONDS_TO_END)
+        self.process.kill()
+
+    def _read(self, inbox: queue.Queue[Any]) -> None:
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                if line.startswith(b'{"'):  # a site's task prolog may print too
+                    inbox.put(json.loads(line))
+
+
+@dataclass
+class _Supervisor:
+    launch: Launch
+    hosts: Sequence[Host]
+    signals: list[int]
+    say: Callable[[str], None]
+    ray_address: str | None
+
+    def should_stop(self) -> bool:
+        return bool(self.signals) or self.launch.is_cancelled
+
+    def run(self) -> None:
+        fruitless = 0
+        with self.launch.ray_log.open("ab") as log:
+            while not self.should_stop():
+                before = self.launch.progress_mark()
+                if self._run_ray(log) or self.should_stop():
+                    return
+                fruitless = fruitless + 1 if self.launch.progress_mark() == before else 0
+                if fruitless == MOST_FRUITLESS_ATTEMPTS:
+                    self.say(f"Ray keeps ending, so this run does too. Log: {self.launch.ray_log}")
+                    return
+                self.say(f"Ray ended early, and starts again. Log: {self.launch.ray_log}")
+                time.sleep(SECONDS_BETWEEN_RESTARTS * fruitless)
+
+    def _run_ray(self, log: IO[bytes]) -> bool:
+        """Whether the driver got to the end of the trials."""
+        first, *others = self.hosts
+        order = Order(str(self.launch.folder), secrets.token_hex(32), ray_address=self.ray_address)
+        inbox: queue.Queue[dict[str, Any]] = queue.Queue()
+        is_known = not (first.reach or self.ray_address)  # torch is mostly loaded here already
+        head_order = replace(
+            order,
+            capacity=asdict(Capacity.here()) if is_known else None,
+            node_count=len(self.hosts),
+            peer=others[0].address if others else None,
+        )
+        nodes = [head := _Node(first, head_order, log, inbox)]
+        early_ends, give_up = 0, None
+        try:
+            while self.signals.count(signal.SIGINT) < 2 and early_ends < MOST_FRUITLESS_ATTEMPTS:
+                head_has_ended = head.has_ended
+                try:
+                    message = inbox.get(timeout=SECONDS_BETWEEN_LOOKS)
+                except queue.Empty:
+                    if head_has_ended:
+                        break
+                    message = {}
+                if "done" in message:
+                    return True
+                if "refusal" in message:
+                    raise InputError(message["refusal"])
+                if "say" in message:
+                    self.say(message["say"])
+                if "head" in message:
+                    order = replace(order, head=message["head"])
+                    nodes += [_Node(host, order, log, inbox) for host in others]
+
+                if give_up is not None:
+                    if time.monotonic() > give_up:
+                        break
+                elif self.should_stop():
+                    give_up = time.monotonic() + SECONDS_TO_STOP
+                    head.send("stop")
+                    self.say("Stopping once the running trials have checkpointed.")
+                elif not (message or head_has_ended):
+                    for at, node in enumerate(nodes):
+                        if node is not head and node.has_ended:
+                            is_early = time.monotonic() - node.started < SECONDS_OF_A_SOUND_NODE
+                            early_ends = early_ends + 1 if is_early else 0
+                            self.say(f"Ray ended on {node.host.name}, and starts again there.")
+                            node.dismiss()
+                            nodes[at] = _Node(node.host, order, log, inbox)
+            return False
+        finally:
+            for node in nodes:
+                node.dismiss()
+            for node in nodes:
+                node.wait()
