@@ -1,0 +1,84 @@
+"""The two-node Slurm cluster of `local-slurm.sh`, for the tests and the fault run."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+SCRIPT = Path(__file__).with_name("local-slurm.sh")
+PROGRAMS = ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "sbatch")
+NODES = ("n1", "n2")
+DAEMONS = ("slurmd", "slurmstepd", "slurmctld", "slurmscriptd", "munged")
+
+Found = TypeVar("Found")
+
+
+def why_unavailable() -> str | None:
+    search = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    if missing := [each for each in PROGRAMS if not shutil.which(each, path=search)]:
+        return f"needs Slurm and iproute2; missing: {', '.join(missing)}"
+    if os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        return "needs root, to give each node its own namespaces"
+    return None
+
+
+def wait_until(condition: Callable[[], Found | None], seconds: float = 300) -> Found:
+    give_up = time.monotonic() + seconds
+    while not (found := condition()):
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"waited {seconds} s for {condition}")
+        time.sleep(0.2)
+    return found
+
+
+@dataclass(frozen=True)
+class LocalCluster:
+    folder: Path
+
+    def on(self, host: str = "ctl") -> list[str]:
+        """What to put before a command to run it on a host. `ctl` is the login node."""
+        return [str(SCRIPT), "on", str(self.folder), host]
+
+    def ask(self, *command: str) -> str:
+        return subprocess.check_output([*self.on(), *command], text=True).strip()
+
+    def jobs(self) -> list[str]:
+        return self.ask("squeue", "--noheader", "--format=%i").split()
+
+    def processes(self, *hosts: str) -> dict[psutil.Process, str]:
+        """What jobs have running on these nodes, or on both, with each one's command line."""
+        inits = [
+            int((self.folder / "pids" / host).read_text().split()[0]) for host in hosts or NODES
+        ]
+        spaces = {Path(f"/proc/{pid}/ns/pid").readlink() for pid in inits}
+        found = {}
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if Path(f"/proc/{process.pid}/ns/pid").readlink() in spaces:
+                    line = " ".join(process.cmdline())
+                    is_own = (
+                        process.pid in inits or process.name() in DAEMONS or line == "sleep 3600"
+                    )
+                    if line and not is_own:
+                        found[process] = line
+        return found
+
+
+@contextmanager
+def local_cluster() -> Iterator[LocalCluster]:
+    """It has no accounting, so `sacct` fails. Each node has 8 CPUs and 2 fake GPUs."""
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as folder:
+        settings = os.environ | {"ACCOUNTING": "0", "CPUS": "8", "GPUS": "2", "MEM_MB": "16000"}
+        subprocess.run([SCRIPT, "up", folder], env=settings, check=True, stdout=subprocess.DEVNULL)
+        try:
+            yield LocalCluster(Path(folder))
+        finally:
+            subprocess.run([SCRIPT, "down", folder], check=True)
