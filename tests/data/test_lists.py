@@ -1,6 +1,7 @@
 """Lists of images as spreadsheets and data frames save them."""
 
 import json
+import unicodedata
 
 import pandas as pd
 import pytest
@@ -38,6 +39,8 @@ VARIANTS = {
     "an index and another order": FRAME[["class", "path", "domain"]].to_csv(),
     "two lists joined": FRAME[:5].to_csv(index=False) + FRAME[5:].to_csv(index=False),
     "dots": CLEAN.replace("\nart", "\n./art"),
+    "from macOS": unicodedata.normalize("NFD", CLEAN),
+    "a no-break space": CLEAN.replace(",hot dog", ",hot\xa0dog", 1),
     "floats": CLEAN.replace(",10\n", ",10.0\n"),
 }
 
@@ -89,6 +92,7 @@ def test_parquet_with_full_paths_and_display_names(folder, cache, tmp_path):
         (CLEAN + "x.png,art,NA", "x.png: No such file"),
         (CLEAN + "art,art,NA", "art: not a file"),
         (CLEAN.replace(",art,", ",Art,", 1), "'Art' and 'art' differ in spelling"),
+        (CLEAN.replace(",art,", ",art.,", 1), "'art' and 'art.' differ in spelling"),
         (CLEAN.replace(",hot dog", ",Hot dog", 1), "'hot dog' and 'Hot dog'"),
         (FRAME.assign(name=FRAME.path).to_csv(), "line 3: the class '10' has two display names"),
     ],

@@ -5,7 +5,9 @@ import io
 import itertools
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -62,20 +64,33 @@ def _images(path: Path, listing: Listing) -> Iterator[tuple[str, str, list[Entry
         file = posixpath.normpath(typed.replace("\\", "/"))
         file = str(Path(file).expanduser()) if file.startswith("~/") else file
         file = file.removeprefix(root)
+        if not file.isascii():
+            file = _as_on_disk(file, listing.root)
         if seen.setdefault(file, place) != place:
             raise InputError(f"{place}: {typed} is also on {seen[file]}. List each image once.")
-        # A spreadsheet or a data frame turns the class 3 into 3.0.
-        domain, name = (re.sub(r"^(\d+)[.,]0+$", r"\1", each) for each in (domain, name))
+        domain, name = _tidy(domain), _tidy(name)
         if shown:
             with blaming(place):
-                _set_display_name(listing, composed(name), shown)
+                _set_display_name(listing, name, shown)
         folder, _, file_name = composed(file).rpartition("/")
         yield domain, name, [(folder, file_name, file)]
 
 
+def _as_on_disk(file: str, root: Path) -> str:
+    """A list made on macOS spells accents in another way than one made on Linux."""
+    forms = (file, composed(file), unicodedata.normalize("NFD", file))
+    return next((form for form in forms if (root / form).exists()), file)
+
+
+@lru_cache(maxsize=4096)
+def _tidy(name: str) -> str:
+    """With plain spaces, and 3 where a spreadsheet or a data frame has written 3.0."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(composed(name).split()))
+
+
 def _set_display_name(listing: Listing, name: str, shown: str) -> None:
-    earlier = listing.display_names.setdefault(name, composed(shown))
-    if earlier != composed(shown):
+    earlier = listing.display_names.setdefault(name, _tidy(shown))
+    if earlier != _tidy(shown):
         raise InputError(f"the class {name!r} has two display names, {earlier!r} and {shown!r}.")
 
 

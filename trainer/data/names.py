@@ -15,7 +15,7 @@ def composed(name: str) -> str:
 
 def fold(name: str) -> str:
     """Equal for `Real World`, `real_world` and `RealWorld`."""
-    return re.sub(r"[\s_-]", "", composed(name).casefold())
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def spellings(names: Iterable[str]) -> list[list[str]]:

@@ -142,7 +142,7 @@ def _stamp(root: Path, path: str) -> int:
     """The change time is in it, because copying tools restore the modification time."""
     try:
         status = os.stat(path if path[0] == "/" else f"{root}/{path}")  # noqa: PTH116 (3× quicker)
-    except OSError:
+    except (OSError, ValueError):
         return 0
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
@@ -154,10 +154,10 @@ def _inspect(root: Path, path: str) -> Seen:
             raise OSError("not a file")
         content = (root / path).read_bytes()
         image, adjusted = read_image(content)
-    except OSError as error:
+    except (OSError, ValueError) as error:  # the latter for a name that no file can have
         # Its own digest, so that unreadable files do not count as copies of each other.
         own = digest_image(path.encode())
-        return Seen(0, own, own, State.UNREADABLE, error.strerror or str(error))
+        return Seen(0, own, own, State.UNREADABLE, getattr(error, "strerror", "") or str(error))
     pixels = digest_image(repr(image.size).encode() + digest_image(image.tobytes()))
     return Seen(stamp, digest_image(content), pixels, State.ADJUSTED if adjusted else State.PLAIN)
 
