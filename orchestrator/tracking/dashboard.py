@@ -99,7 +99,9 @@ def _local_server(
         from .gate import Gate
         from .page import index_page
 
-    gate = Gate(index_page(columns), lambda: still_holds(mirror.lease))
+    gate = Gate(
+        index_page(columns), lambda: still_holds(mirror.lease) and not destination.is_missing
+    )
     say(
         f"The dashboard of {destination.results} is at this link. Whoever has it can get in.\n"
         "From another machine, first run there:\n"

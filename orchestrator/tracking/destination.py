@@ -1,6 +1,7 @@
 """Which MLflow store a results folder goes to, and who may use it. No MLflow import here."""
 
 import getpass
+import logging
 import os
 import re
 from collections.abc import Callable
@@ -36,6 +37,8 @@ DEFAULT_ENVIRONMENT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
 def configure_mlflow() -> None:
     """Call this before importing MLflow."""
     os.environ.update(DEFAULT_ENVIRONMENT | dict(os.environ) | FORCED_ENVIRONMENT)
+    # It logs a traceback with each error that it raises, and the caller reports that error.
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)
 
 
 def sqlite_uri(path: Path) -> str:
@@ -75,6 +78,14 @@ class Destination:
     def artifacts(self) -> str:
         """MLflow would otherwise choose the working directory."""
         return (self.folder / "artifacts").as_uri()
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the folder's own store is yet to be made. SQLite leaves empty files behind."""
+        try:
+            return bool(self.database and not self.database.stat().st_size)
+        except FileNotFoundError:
+            return True
 
     @property
     def folder(self) -> Path:

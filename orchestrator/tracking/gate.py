@@ -38,7 +38,7 @@ class Gate:
         if not (slash and secrets.compare_digest(offered.encode(), self.secret.encode())):
             answer = PlainTextResponse("Open the link that `orchestrate dashboard` printed.", 403)
         elif not self.is_open():
-            answer = PlainTextResponse("Another process has taken over MLflow's store.", 503)
+            answer = PlainTextResponse("MLflow's store is being rebuilt, or is in use.", 503)
         elif path.startswith(ASSISTANT):
             answer = PlainTextResponse("This dashboard has no assistant.", 404)
         elif not path:

@@ -29,12 +29,12 @@ Ledger = defaultdict[str, Sent]
 
 
 def read_ledger(destination: Destination) -> Ledger:
+    if destination.is_missing:
+        return defaultdict(Sent)
     try:
-        if destination.database and not destination.database.stat().st_size:
-            return defaultdict(Sent)
         stored = dict(read_json(destination.ledger))
         return defaultdict(Sent, {name: Sent(**each) for name, each in stored.items()})
-    except (FileNotFoundError, ValueError, TypeError):
+    except (ValueError, TypeError):
         return defaultdict(Sent)
 
 

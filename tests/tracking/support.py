@@ -103,15 +103,20 @@ def runs(uri, view, prefix="anchorbench"):
 
 @contextmanager
 def started(orchestrate, *arguments, env=None):
-    """A command in the background, which gets Ctrl-C at the end."""
-    with subprocess.Popen(
-        orchestrate.argv(*arguments),
-        cwd=orchestrate.folder,
-        env=orchestrate.environment | (env or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
+    """A command in the background, which gets Ctrl-C at the end. `said()` is its standard error."""
+    log = orchestrate.folder / f"{arguments[0]}.log"
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            orchestrate.argv(*arguments),
+            cwd=orchestrate.folder,
+            env=orchestrate.environment | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        ) as process,
+    ):
+        process.said = log.read_text
         try:
             yield process
         finally:
@@ -124,7 +129,7 @@ def started(orchestrate, *arguments, env=None):
 
 def printed_link(dashboard):
     link = dashboard.stdout.readline().strip()
-    assert link, dashboard.stderr.read()
+    assert link, dashboard.said()
     return link
 
 
@@ -137,7 +142,7 @@ def browser_page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_page(viewport={"width": 1600, "height": 900})
-        page.set_default_timeout(180_000)
+        page.set_default_timeout(90_000)
         yield page
 
 

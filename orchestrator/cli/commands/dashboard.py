@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
+from trainer.errors import InputError
+
 from ..options import Results, console
 
 app = Typer()
@@ -28,6 +30,10 @@ def dashboard(
     from ...workspace import Workspace
 
     destination = Destination.of(Store(Workspace.at(results).results).root)
+    if not destination.results.exists():
+        raise InputError(
+            f"There is no results folder at {destination.results}. Run a grid, or give --results."
+        )
     try:
         if sync:
             dashboard.sync(destination, console.print)
