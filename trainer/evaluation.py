@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .data.batches import VALIDATION_STREAM, prefetched, stack_pixels
+from .data.batches import VALIDATION_STREAM, prefetched, read_pixels
 from .data.cache import DecodedImages
 from .data.dataset import Domain
 from .data.render import render
@@ -116,7 +116,7 @@ class Evaluator:
         )
 
         def load(positions: np.ndarray) -> list[Tensor]:
-            pixels = stack_pixels([picks[at][0][picks[at][1]] for at in positions], device)
+            pixels = read_pixels([picks[at] for at in positions], device)
             return [pixels, *(torch.from_numpy(each[positions]) for each in (*views, labels))]
 
         parts = []

@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import Tensor
 
-from .acceleration import Acceleration
 from .checkpoint import Checkpointer
 from .data.batches import TrainingBatches
 from .data.splits import Splits
@@ -47,8 +46,7 @@ class Training:
         self.swad_start = starts[-1] if self.settings.swad else None
         if self.swad_start:
             self.fresh_starts.add(self.swad_start)
-        acceleration = Acceleration.choose(method, self.ranks)
-        self.stepper = Stepper(method, self.ranks, evaluator.precision, acceleration)
+        self.stepper = Stepper(method, self.ranks, evaluator.precision)
         self.history = History(files if self.ranks.leads else None, self.total_steps)
         self.checkpointer = Checkpointer(files, self.settings.checkpoint_every)
         self.step = 0

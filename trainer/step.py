@@ -50,13 +50,17 @@ class Stepper:
     """Takes steps without ever waiting for the device."""
 
     def __init__(
-        self, method: TrainedMethod, ranks: Ranks, precision: Precision, acceleration: Acceleration
+        self,
+        method: TrainedMethod,
+        ranks: Ranks,
+        precision: Precision,
+        acceleration: Acceleration | None = None,
     ) -> None:
         self.method = method
         self.ranks = ranks
         self.precision = precision
-        self.acceleration = acceleration
-        self.render, self.encode = map(acceleration.compiled, (render, method.encode))
+        self.acceleration = acceleration or Acceleration.choose(method, ranks)
+        self.render, self.encode = map(self.acceleration.compiled, (render, method.encode))
         groups = [group for group in method.parameter_groups() if group["params"]]
         self.peak_rates = [group["lr"] for group in groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision.name == "fp16")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -72,7 +73,7 @@ def _from_disk(draw: Callable[..., Any]) -> Callable[..., Any]:
         if step % 4 == 0:
             for _, images in batches.sources:
                 images.pixels.base.madvise(mmap.MADV_DONTNEED)
-                with images.pixels.filename.open("rb") as stream:
+                with Path(images.pixels.filename).open("rb") as stream:
                     os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return draw(batches, step)
 

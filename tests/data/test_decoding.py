@@ -115,9 +115,9 @@ def build(images, cache, tmp_path):
         np.testing.assert_array_equal(opened.sizes, sizes)
         for row in (4, 14, 24):
             flipped_centre = np.array([61 * 37 / 90, 0, 29 * 37 / 90, 24], np.float32)
-            canvas, box = opened.sharpest(row, flipped_centre)
+            canvases, slot, box = opened.sharpest(row, flipped_centre)
             original = np.asarray(Image.open(images / domain.paths[row])).transpose(2, 0, 1)
-            np.testing.assert_array_equal(canvas[:, :24, :32], original[:, :, 29:61])
+            np.testing.assert_array_equal(canvases[slot, :, :24, :32], original[:, :, 29:61])
             assert box.tolist() == [32, 0, 0, 24]
 
     open_and_compare.remaining = lambda: bytes_to_decode(domain, 32, tmp_path) // expected[0].size

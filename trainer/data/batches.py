@@ -1,8 +1,12 @@
 """Batches of cached images, gathered and moved to the device ahead of their use."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -62,8 +66,8 @@ class TrainingBatches:
         share = self.ranks.share(len(picks))
         views = [picks[at][1].sharpest(picks[at][2], boxes[at]) for at in share]
         return TrainingBatch(
-            stack_pixels([canvas for canvas, _ in views], self.ranks.device),
-            torch.from_numpy(np.stack([box for _, box in views])),
+            read_pixels([(canvases, row) for canvases, row, _ in views], self.ranks.device),
+            torch.from_numpy(np.stack([box for _, _, box in views])),
             torch.from_numpy(colours[share]),
             torch.from_numpy(keys[share]),
             torch.tensor([domain.labels[row] for domain, _, row in picks]),
@@ -71,6 +75,19 @@ class TrainingBatches:
 
     def stream(self, steps: Iterable[int]) -> Iterator[TrainingBatch]:
         return map(TrainingBatch._make, prefetched(self.draw, steps, self.ranks.device))
+
+
+def read_pixels(picks: Sequence[tuple[np.ndarray, int]], device: torch.device) -> Tensor:
+    """Ask the disk for all the rows at once: page faults would read several times as much."""
+    if hasattr(os, "posix_fadvise"):  # macOS has none
+        mapped = [(each, row) for each, row in picks if isinstance(each, np.memmap)]
+        for path, group in groupby(mapped, lambda pick: str(pick[0].filename)):
+            # If scratch was purged meanwhile, the map still holds the pixels.
+            with suppress(FileNotFoundError), Path(path).open("rb", buffering=0) as stream:
+                for pixels, row in group:
+                    size = pixels.strides[0]
+                    os.posix_fadvise(stream.fileno(), row * size, size, os.POSIX_FADV_WILLNEED)
+    return stack_pixels([pixels[row] for pixels, row in picks], device)
 
 
 def stack_pixels(canvases: Sequence[np.ndarray], device: torch.device) -> Tensor:

@@ -47,16 +47,16 @@ class DecodedImages:
     sizes: np.ndarray  # (images, 2) each original's width and height
     centres: np.ndarray | None = None  # as `pixels`, for just the long images
 
-    def sharpest(self, row: int, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The canvas that shows a box of `pixels[row]` in most detail, and the box on it."""
+    def sharpest(self, row: int, box: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
+        """The array and row that show a box of `pixels[row]` in most detail, and the box there."""
         if self.centres is not None and (slot := self._slots.get(row)) is not None:
             size, side = self.sizes[row], self.pixels.shape[-1]
             corner, extent = central_crop(size)
             inner = (box.reshape(2, 2) * size / np.minimum(size, side)).round() - corner
             if ((inner >= 0) & (inner <= extent)).all():
                 on_centre = inner * np.minimum(extent, side) / extent
-                return self.centres[slot], on_centre.ravel().astype(box.dtype)
-        return self.pixels[row], box
+                return self.centres, slot, on_centre.ravel().astype(box.dtype)
+        return self.pixels, row, box
 
     @cached_property
     def _slots(self) -> dict[int, int]:
