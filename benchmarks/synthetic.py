@@ -5,18 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch.nn.functional import normalize
 
 from trainer.data.catalogue import locate, read_dataset
 from trainer.methods import load_method
-from trainer.models.anchors import Prompts, save_anchors
+from trainer.models.anchors import Prompts, save_noise_anchors
 from trainer.models.weights import Weights, find_weights, resolve_model
 from trainer.resolution import default_settings, make_spec
 from trainer.spec import TrialSpec
 
-ANCHOR_WIDTH = 512
 DRAWN_SIDE = 32
 
 
@@ -68,8 +65,5 @@ def direct_spec(
 def offline_spec(root: Path, cache: Path, method: str, backbone: str, **chosen: Any) -> TrialSpec:
     """A trial with random weights, teachers and anchors."""
     spec, all_prompts = direct_spec(root, cache, method, backbone, **chosen)
-    for prompts in all_prompts:
-        generator = torch.Generator().manual_seed(0)
-        anchors = torch.randn(len(prompts.texts), ANCHOR_WIDTH, generator=generator)
-        save_anchors(normalize(anchors), prompts.key, cache)
+    save_noise_anchors(all_prompts, cache)
     return spec

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import normalize
 
 from trainer import hardware
 from trainer.assembly import build_method
@@ -20,7 +19,7 @@ from trainer.data.decode import canvas_side
 from trainer.data.splits import Subset
 from trainer.evaluation import IMAGES_AT_ONCE, Evaluator
 from trainer.methods.base import Method, TrainedMethod
-from trainer.models.anchors import save_anchors
+from trainer.models.anchors import save_noise_anchors
 from trainer.models.weights import Weights, resolve_model
 from trainer.ranks import Ranks
 from trainer.resolution import make_spec
@@ -30,7 +29,6 @@ from trainer.step import Stepper
 from ..planning import Plan
 from .work import Work
 
-ANCHOR_WIDTH = 512
 WARM_UP_CALLS = {"cpu": 1, "cuda": 10}
 SECONDS_TIMED = 1.0
 
@@ -102,7 +100,5 @@ def _random_method(plan: Plan, settings: Settings, data: Dataset, device: torch.
         made = make_spec(reference, settings, data, cache, random_weights, cache)
         assert made is not None
         spec, all_prompts = made
-        for prompts in all_prompts:
-            anchors = normalize(torch.randn(len(prompts.texts), ANCHOR_WIDTH))
-            save_anchors(anchors, prompts.key, cache)
+        save_noise_anchors(all_prompts, cache)
         return build_method(spec, data, device)

@@ -12,6 +12,8 @@ from torch.nn.functional import normalize
 from ..files import hash_value, replacing
 from .text_encoders import ENCODERS, embed_texts
 
+NOISE_WIDTH = 512  # as CLIP's anchors
+
 
 @dataclass(frozen=True)
 class Prompts:
@@ -33,6 +35,14 @@ def load_anchors(key: str, cache: Path) -> Tensor:
 def save_anchors(anchors: Tensor, key: str, cache: Path) -> None:
     with replacing(_path(key, cache)) as scratch:
         save_file({"anchors": anchors}, scratch)
+
+
+def save_noise_anchors(all_prompts: list[Prompts], cache: Path) -> None:
+    """Noise under the real anchors' keys, for timing with no text encoder. Use a scratch cache."""
+    for prompts in all_prompts:
+        generator = torch.Generator().manual_seed(0)
+        anchors = torch.randn(len(prompts.texts), NOISE_WIDTH, generator=generator)
+        save_anchors(normalize(anchors), prompts.key, cache)
 
 
 def ensure_anchors(prompts: Prompts, cache: Path) -> None:
