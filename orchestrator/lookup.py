@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from trainer.errors import InputError, unknown
 from trainer.files import hash_value
 
 from .grid import Grid
@@ -43,6 +44,18 @@ def all_trials(store: Store) -> list[PlannedTrial]:
         if trial_id not in trials:
             trials[trial_id] = PlannedTrial(trial_id, result["settings"])
     return list(trials.values())
+
+
+def find_trial_id(typed: str, store: Store) -> str:
+    """From an id, or its first characters."""
+    planned = {trial.id for grid in store.grids() for trial in grid.trials if trial.id}
+    known = sorted(planned | set(store.trial_ids()))
+    matching = [each for each in known if each.startswith(typed)]
+    if not matching:
+        raise InputError(f"{store.root}: {unknown('trial', typed, known)}")
+    if len(matching) > 1:
+        raise InputError(f"{typed!r} could be {matching[0]} or {matching[1]}. Give more of the id.")
+    return matching[0]
 
 
 def _runs(grid: Grid, store: Store) -> list[StoredGrid]:

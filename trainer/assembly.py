@@ -34,7 +34,7 @@ def rebuild_method(
     anchors = {
         "classes" if name == "anchors" else name.removesuffix("_anchors"): each
         for name, each in stored.items()
-        if "." not in name and (name == "anchors" or name.endswith("_anchors"))
+        if is_anchors(name)
     }
     rebuilt = _assemble(
         method, values, {"backbone": Weights(model)}, anchors, class_count, 1, device
@@ -42,6 +42,11 @@ def rebuild_method(
     rebuilt.load_state_dict(stored)
     rebuilt.teacher.clear()
     return rebuilt
+
+
+def is_anchors(name: str) -> bool:
+    """Whether a stored tensor is a set of anchors."""
+    return "." not in name and (name == "anchors" or name.endswith("_anchors"))
 
 
 def _assemble(

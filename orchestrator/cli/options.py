@@ -23,6 +23,12 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Replace a setting or an axis. Repeatable."),
 ]
+TrialId = Annotated[
+    str, Argument(metavar="TRIAL", help="A trial's id, its first characters, or its folder.")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU, if there is one")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 # Results go to standard output; this is for all else. Users' text is never read as markup.

@@ -52,8 +52,8 @@ def aligned(records: list[tuple[Record, ...]]) -> list[Record]:
 def to_csv(records: list[Record]) -> str:
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow(map(_field, records[0]))
-    writer.writerows(map(_field, record.values()) for record in records)
+    writer.writerow(map(csv_field, records[0]))
+    writer.writerows(map(csv_field, record.values()) for record in records)
     return out.getvalue()
 
 
@@ -88,7 +88,7 @@ def _percent(value: float | None) -> float | None:
     return None if value is None else 100 * value
 
 
-def _field(value: Any) -> str:
+def csv_field(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip(" ").startswith(FORMULA_STARTS) else value
     return f"{value:.10g}" if isinstance(value, float) else plain(value)

@@ -27,6 +27,7 @@ COLUMNS = {
     "domain": ("domain", "domain_name"),
     "class": ("class", "label", "category"),
     "name": ("display_name", "class_name", "name"),
+    "caption": ("caption", "text", "description"),
 }
 
 Row = tuple[str, list[str]]  # where it is, for messages, and its cells
@@ -48,7 +49,7 @@ def read_display_names(path: Path, listing: Listing) -> None:
     classes = listing.classes
     by_folded = {fold(name): name for name in classes}
     with blaming(path):
-        for place, (name, shown) in _read_columns(path, ("class", "name"), (), listing):
+        for place, (name, shown) in read_columns(path, ("class", "name"), (), listing):
             with blaming(place):
                 if fold(name) not in by_folded:
                     raise InputError(unknown("class", name, classes))
@@ -59,7 +60,7 @@ def read_display_names(path: Path, listing: Listing) -> None:
 def _images(path: Path, listing: Listing) -> Iterator[tuple[str, str, list[Entry]]]:
     seen: dict[str, str] = {}
     root = f"{listing.root}/"
-    for place, cells in _read_columns(path, ("path", "domain", "class"), ("name",), listing):
+    for place, cells in read_columns(path, ("path", "domain", "class"), ("name",), listing):
         typed, domain, name, shown = cells
         file = posixpath.normpath(typed.replace("\\", "/"))
         file = str(Path(file).expanduser()) if file.startswith("~/") else file
@@ -94,7 +95,7 @@ def _set_display_name(listing: Listing, name: str, shown: str) -> None:
         raise InputError(f"the class {name!r} has two display names, {earlier!r} and {shown!r}.")
 
 
-def _read_columns(
+def read_columns(
     path: Path, required: tuple[str, ...], optional: tuple[str, ...], listing: Listing
 ) -> Iterator[Row]:
     """Each row that is not empty, with just these columns, in this order."""

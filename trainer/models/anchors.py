@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..files import hash_value, replacing
-from .text_encoders import ENCODERS, embed_texts
+from .text_encoders import ENCODERS, Encoder, embed_texts
 
 NOISE_WIDTH = 512  # as CLIP's anchors
 
@@ -46,16 +46,19 @@ def save_noise_anchors(all_prompts: list[Prompts], cache: Path) -> None:
 
 
 def ensure_anchors(prompts: Prompts, cache: Path) -> None:
-    """Fill the cache. This is the only place that needs a text encoder."""
+    """Fill the cache. This is the only place where a trial needs a text encoder."""
     if _path(prompts.key, cache).exists():
         return
-    embedded = embed_texts(
-        prompts.encoder, [text for each in prompts.texts for text in each], cache
-    )
+    anchors = compute_anchors(prompts, lambda texts: embed_texts(prompts.encoder, texts, cache))
+    save_anchors(anchors, prompts.key, cache)
+
+
+def compute_anchors(prompts: Prompts, embed: Encoder) -> Tensor:
+    embedded = embed([text for each in prompts.texts for text in each])
     if not prompts.raw_mean:
         embedded = normalize(embedded)
     per_anchor = embedded.split([len(texts) for texts in prompts.texts])
-    save_anchors(normalize(torch.stack([each.mean(0) for each in per_anchor])), prompts.key, cache)
+    return normalize(torch.stack([each.mean(0) for each in per_anchor]))
 
 
 def _path(key: str, cache: Path) -> Path:

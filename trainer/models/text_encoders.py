@@ -1,11 +1,14 @@
 """From texts to embeddings. The libraries behind the encoders are imported only when used."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..errors import InputError
@@ -30,18 +33,46 @@ TEXTS_AT_ONCE = 64
 Encoder = Callable[[list[str]], Tensor]
 
 
-@torch.no_grad()
 def embed_texts(encoder: str, texts: Sequence[str], cache: Path) -> Tensor:
     """`(texts, width)`, at whatever length the encoder gives."""
-    embed, starts = _load(encoder, cache), range(0, len(texts), TEXTS_AT_ONCE)
+    return embed_with(_load(encoder, cache), texts)
+
+
+@torch.no_grad()
+def embed_with(embed: Encoder, texts: Sequence[str]) -> Tensor:
+    starts = range(0, len(texts), TEXTS_AT_ONCE)
     return torch.cat([embed(list(texts[start : start + TEXTS_AT_ONCE])) for start in starts])
+
+
+def save_encoder(encoder: str, folder: Path, cache: Path) -> None:
+    """Make a new folder from which `load_saved_encoder` works without a network."""
+    folder.mkdir()
+    if encoder == "clip":
+        (folder / "model.safetensors").write_bytes(save(_clip_text_tower(cache).state_dict()))
+        return
+    source = _sentence_folder(encoder)
+    for name in SENTENCE_MODEL_FILES:
+        shutil.copyfile(source / name, folder / name)
+
+
+def load_saved_encoder(encoder: str, folder: Path) -> Encoder:
+    if encoder != "clip":
+        return _sentence_model(encoder, folder)
+    import open_clip
+
+    model = open_clip.CLIP(**open_clip.get_model_config(CLIP_ARCHITECTURE)).eval()
+    del model.visual
+    model.load_state_dict(load_file(folder / "model.safetensors"))
+    return _clip(model)
 
 
 @lru_cache(maxsize=1)
 def _load(encoder: str, cache: Path) -> Encoder:
     if encoder == "random":
         return _random
-    return _clip(cache) if encoder == "clip" else _sentence_model(encoder)
+    if encoder == "clip":
+        return _clip(_clip_text_tower(cache))
+    return _sentence_model(encoder, _sentence_folder(encoder))
 
 
 def _random(texts: list[str]) -> Tensor:
@@ -49,16 +80,22 @@ def _random(texts: list[str]) -> Tensor:
     return torch.from_numpy(np.stack(rows)).float()
 
 
-def _clip(cache: Path) -> Encoder:
+def _clip_text_tower(cache: Path) -> Any:
     import open_clip
 
     # One file holds both of CLIP's towers.
     weights = find_weights(CLIP, cache, download=True)
     assert weights is not None
     model = open_clip.create_model(CLIP_ARCHITECTURE, pretrained=weights.path).eval()
+    del model.visual
+    return model
+
+
+def _clip(model: Any) -> Encoder:
+    import open_clip
+
     tokenizer = open_clip.get_tokenizer(CLIP_ARCHITECTURE)
     positions, mask = model.positional_embedding.data, model.attn_mask
-    del model.visual
 
     def embed(texts: list[str]) -> Tensor:
         lengths = [len(tokenizer.encode(text)) + 2 for text in texts]  # with start and end marks
@@ -72,15 +109,19 @@ def _clip(cache: Path) -> Encoder:
     return embed
 
 
-def _sentence_model(encoder: str) -> Encoder:
-    """Sentence-Transformers' embedding: the mean over a text's tokens."""
-    from transformers import AutoModel, AutoTokenizer
-
+def _sentence_folder(encoder: str) -> Path:
     for name in SENTENCE_MODEL_FILES:
         path = find_hub_file(ENCODERS[encoder], (name,), download=True)
     assert path is not None
-    tokenizer = AutoTokenizer.from_pretrained(path.parent)
-    model = AutoModel.from_pretrained(path.parent).eval()
+    return path.parent
+
+
+def _sentence_model(encoder: str, folder: Path) -> Encoder:
+    """Sentence-Transformers' embedding: the mean over a text's tokens."""
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    model = AutoModel.from_pretrained(folder, trust_remote_code=False, use_safetensors=True).eval()
 
     def embed(texts: list[str]) -> Tensor:
         tokens = tokenizer(texts, padding=True, return_tensors="pt")

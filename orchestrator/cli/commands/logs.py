@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from trainer.errors import InputError, unknown
+from trainer.errors import InputError
 
 from ..options import Results, console
 
@@ -52,14 +52,10 @@ def logs(
 
 
 def _of_trial(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:
-    planned = {trial.id for grid in store.grids() for trial in grid.trials if trial.id}
-    known = sorted(planned | set(store.trial_ids()))
-    matching = [each for each in known if each.startswith(typed)]
-    if not matching:
-        raise InputError(f"{store.root}: {unknown('trial', typed, known)}")
-    if len(matching) > 1:
-        raise InputError(f"{typed!r} could be {matching[0]} or {matching[1]}. Give more of the id.")
-    return store.trial(matching[0]).log, lambda: store.state(matching[0]) in ("pending", "running")
+    from ...lookup import find_trial_id
+
+    trial_id = find_trial_id(typed, store)
+    return store.trial(trial_id).log, lambda: store.state(trial_id) in ("pending", "running")
 
 
 def _of_job(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:

@@ -1,0 +1,31 @@
+"""`orchestrate export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ..options import Cache, Data, Results, TrialId, console
+
+app = Typer()
+
+
+@app.command()
+def export(
+    trial: TrialId,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    text_encoder: Annotated[
+        bool, Option(help="With an open-set model, include what new class names need.")
+    ] = True,
+    results: Results = None,
+    data: Data = None,
+    cache: Cache = None,
+) -> None:
+    """Write a trial's model as a folder that `predict` can use anywhere."""
+    from ...exporting import export_trial
+    from ...finished import find_finished
+    from ...workspace import Workspace
+
+    found = find_finished(trial, Workspace.at(results, data, cache))
+    export_trial(found, folder.expanduser(), with_text_encoder=text_encoder)
+    console.print(f"Exported {found.label} to {folder}.")

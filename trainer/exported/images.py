@@ -1,0 +1,107 @@
+"""From the paths that a user gives to the batches that evaluation sees."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.decode import canvas_side, decode
+from ..data.names import some
+from ..data.progress import in_parallel
+from ..data.tree import walk
+from ..data.views import whole_boxes
+from ..errors import InputError
+from ..evaluation import IMAGES_AT_ONCE
+
+Paths = str | PathLike[str] | Iterable[str | PathLike[str]]
+OnUnreadable = Callable[[Path, str], None]
+
+
+class Batch(NamedTuple):
+    paths: list[Path]
+    pixels: Tensor
+    boxes: Tensor
+
+
+def refuse(path: Path, reason: str) -> None:
+    raise InputError(f"{path} cannot be read: {reason}.")
+
+
+def find_images(paths: Paths, say: Callable[[str], None] = lambda _: None) -> list[Path]:
+    """Each file, and the images at any depth in each folder, in order and once each."""
+    found: list[Path] = []
+    for typed in [paths] if isinstance(paths, str | PathLike) else paths:
+        path = Path(typed).expanduser()
+        if not path.is_dir():
+            found.append(path)
+            continue
+        tree = walk(path)
+        inside = [path.joinpath(*at, name) for at, names in tree.images.items() for name in names]
+        if not inside:
+            raise InputError(f"{path} holds no images.")
+        found += sorted([*inside, *(path / each for each in tree.broken)])
+        if tree.others:
+            say(f"Left out of {path}, as not named like images: {some(sorted(tree.others))}.")
+    return list(dict.fromkeys(found))
+
+
+def read_file(path: Path) -> bytes:
+    if path.exists() and not path.is_file():  # reading a pipe could take for ever
+        raise OSError("not a file")
+    return path.read_bytes()
+
+
+def read_batches(
+    paths: Iterable[Path],
+    image_size: int,
+    device: torch.device,
+    on_unreadable: OnUnreadable = refuse,
+    read: Callable[[Path], bytes] = read_file,
+    at_once: int | None = None,
+) -> Iterator[Batch]:
+    side = canvas_side(image_size)
+
+    def load(path: Path) -> tuple[Path, np.ndarray, tuple[int, int] | OSError]:
+        canvas = np.zeros((3, side, side), np.uint8)
+        try:
+            return path, canvas, decode(read(path), canvas)
+        except OSError as error:
+            return path, canvas, error
+
+    def readable() -> Iterator[tuple[Path, np.ndarray, tuple[int, int]]]:
+        for path, canvas, size in in_parallel(load, paths):
+            if isinstance(size, OSError):
+                on_unreadable(path, size.strerror or str(size))
+            else:
+                yield path, canvas, size
+
+    images = readable()
+    while batch := list(islice(images, at_once or IMAGES_AT_ONCE[device.type])):
+        names, canvases, sizes = zip(*batch, strict=True)
+        arrays = np.stack(canvases), whole_boxes(np.array(sizes), side)
+        yield Batch(list(names), *(torch.from_numpy(each).to(device) for each in arrays))
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """By default a GPU, if there is one."""
+    gpus = torch.cuda.device_count()
+    choices = ["cpu", *["cuda"] * bool(gpus), *(f"cuda:{index}" for index in range(gpus))]
+    if name is not None and str(name) not in choices:
+        raise InputError(f"there is no device {str(name)!r} here. Choices: {', '.join(choices)}.")
+    return torch.device(name or ("cuda" if gpus else "cpu"))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """A GPU's convolutions otherwise round fp32 to ten bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
