@@ -37,10 +37,10 @@ def test_hours_come_from_stored_timings(orchestrate):
     assert "3 trials go by another method's timing." in text
 
 
-@pytest.mark.parametrize("method", ["erm", "vl2v"])
+@pytest.mark.parametrize("method", ["erm", "text_ib"])
 def test_a_timing_run_needs_no_data_and_leaves_no_results(orchestrate, method, monkeypatch):
     monkeypatch.setattr("orchestrator.costing.timing.SECONDS_TIMED", 0.01)
-    grid = orchestrate.grid(grid={"dataset": "pacs", "method": method})
+    grid = orchestrate.grid(grid={"dataset": "pacs", "method": method}, freeze_backbone_steps=2)
     found = re.search(
         r"about (\S+) (GPU-)?hours on .+ timing run", orchestrate("plan", grid, "--time").stdout
     )
