@@ -28,7 +28,7 @@ from orchestrator.execution.launch import written_at
 from orchestrator.store import Store
 
 from .local_cluster import NODES, LocalCluster, local_cluster, wait_until, why_unavailable
-from .synthetic import write_images
+from .synthetic import TINY, write_images
 
 VICTIMS = ("job", "driver", "worker", "rank", "node")
 FAULTS = (
@@ -49,19 +49,7 @@ MOST_FAULTS_AT_ONCE = 4
 SECONDS_OF_FULL_DISK = 4
 IN_NAMESPACE = "ANCHORBENCH_FAULTS_IN_NAMESPACE"
 
-SETTINGS = {
-    "method": "erm",
-    "backbone": "test_resnet.r160_in1k",
-    "pretrained": False,
-    "image_size": 32,
-    "batch_per_domain": 4,
-    "eval_every": 10,
-    "checkpoint_every": 4,
-    "lr": 1e-3,
-    "dropout": 0.2,
-    "schedule": "cosine",
-    "precision": "fp32",
-}
+SETTINGS = TINY | {"eval_every": 10, "checkpoint_every": 4, "dropout": 0.2, "schedule": "cosine"}
 PROFILE = {"nodes": 2, "gpus_per_node": 0, "cpus_per_node": 1, "setup": "export TMPDIR=/var/tmp"}
 
 

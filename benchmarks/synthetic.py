@@ -16,6 +16,19 @@ from trainer.spec import TrialSpec
 
 DRAWN_SIDE = 32
 
+# A trial that takes a fraction of a second.
+TINY = {
+    "method": "erm",
+    "backbone": "test_resnet.r160_in1k",
+    "pretrained": False,
+    "image_size": 32,
+    "steps": 6,
+    "batch_per_domain": 4,
+    "eval_every": 3,
+    "lr": 1e-3,
+    "precision": "fp32",
+}
+
 
 def write_images(
     root: Path,

@@ -14,24 +14,13 @@ import pandas as pd
 import torch
 import yaml
 
+from benchmarks.synthetic import TINY
 from trainer.ranks import Ranks
 from trainer.record import TrialFiles
 from trainer.trial import run_trial
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
-
-TINY = {
-    "method": "erm",
-    "backbone": "test_resnet.r160_in1k",
-    "pretrained": False,
-    "image_size": 32,
-    "steps": 6,
-    "batch_per_domain": 4,
-    "eval_every": 3,
-    "lr": 1e-3,
-    "precision": "fp32",
-}
 
 
 def train(spec, folder, device=CPU, **options):

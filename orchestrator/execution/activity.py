@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from .launch import Launch
 from .slurm.commands import QueuedJob, SlurmError, ask, queued_jobs
 
 SECONDS_TO_WAIT_FOR_A_STOP = 90
+LAST_LINES = 8
 
 
 def job_name(launch: Launch, grid_name: str) -> str:
@@ -43,11 +45,19 @@ def describe_activity(launches: Sequence[Launch]) -> list[str]:
     except SlurmError as error:
         return [*lines, f"The state of Slurm's jobs is unknown: {error}"]
     lines += [f"{launch.grid_name}: {job}." for launch, job in jobs.items()]
-    if not lines and launches and (log := job_log(last := launches[-1])) and last.has_work_left():
-        detail = f"Log: {log}" if log.exists() else "It wrote no log: can nodes reach this folder?"
-        ending = "was cancelled." if last.is_cancelled else f"has ended with trials left. {detail}"
+    if not lines and launches and job_log(last := launches[-1]) and last.has_work_left():
+        ending = f"has ended with trials left. {last_words(last)}"
+        ending = "was cancelled." if last.is_cancelled else ending
         lines.append(f"{last.grid_name}: the last Slurm job {ending}")
     return lines
+
+
+def last_words(launch: Launch) -> str:
+    log = job_log(launch)
+    if not (log and log.exists()):
+        return "It wrote no log: it never started, or its node cannot reach the results folder."
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        return f"The end of {log}:\n{''.join(deque(lines, LAST_LINES)).rstrip()}"
 
 
 def cancel(launches: Sequence[Launch], say: Callable[[str], None]) -> bool:

@@ -53,7 +53,8 @@ class QueuedJob:
     place: str  # its nodes, or why it waits
 
     def __str__(self) -> str:
-        return f"Slurm job {self.id} is {self.state.lower()}: {self.place.strip('()')}"
+        place = "" if self.place == "(None)" else f": {self.place.strip('()')}"
+        return f"Slurm job {self.id} is {self.state.lower()}{place}"
 
 
 def queued_jobs(names: list[str]) -> dict[str, QueuedJob]:

@@ -23,7 +23,7 @@ from trainer.spec import TrialSpec
 
 from ...grid import Grid
 from ...store import Store
-from ..activity import job_log, job_name, jobs_of
+from ..activity import job_log, job_name, jobs_of, last_words
 from ..launch import Launch
 from ..progress import showing_progress
 from ..resources import Capacity, Request, describe_nodes
@@ -125,7 +125,7 @@ def wait_for(launch: Launch, console: Console) -> None:
         console.print("The job goes on. `orchestrate cancel` stops it.")
         raise
     if launch.has_work_left():
-        console.print(f"The job has ended with trials left. Log: {job_log(launch)}")
+        console.print(f"The job has ended with trials left. {last_words(launch)}")
 
 
 def _executor(launch: Launch, grid_name: str, profile: Profile) -> submitit.SlurmExecutor:
