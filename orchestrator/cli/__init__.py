@@ -1,5 +1,6 @@
 """The `orchestrate` command. Modules here stay thin, and import heavy things inside commands."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -12,6 +13,8 @@ def main() -> None:
 
     from .app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are the same bytes in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app(prog_name="orchestrate")
     except InputError as error:

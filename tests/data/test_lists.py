@@ -38,6 +38,7 @@ VARIANTS = {
     "quotes": FRAME.to_csv(index=False, quoting=1),
     "an index and another order": FRAME[["class", "path", "domain"]].to_csv(),
     "two lists joined": FRAME[:5].to_csv(index=False) + FRAME[5:].to_csv(index=False),
+    "notes of two lines": FRAME.assign(note='a 5" print,\nblurred').to_csv(index=False, sep=";"),
     "dots": CLEAN.replace("\nart", "\n./art"),
     "from macOS": unicodedata.normalize("NFD", CLEAN),
     "a no-break space": CLEAN.replace(",hot dog", ",hot\xa0dog", 1),
@@ -87,6 +88,9 @@ def test_parquet_with_full_paths_and_display_names(folder, cache, tmp_path):
         (CLEAN.replace("class", "label,category"), "'label' and 'category' could each be"),
         (CLEAN.partition("\n")[0], "at least two domains"),
         (CLEAN + "art/10/a.png,art,NA", "line 14: art/10/a.png is also on line 2"),
+        (CLEAN.replace(",café,NA", ',café,"NA', 1), "line 10 opens a quote"),
+        (FRAME.assign(note="?").to_csv().replace("?", '"blurred', 2), "line 2 opens a quote"),
+        (CLEAN + 'x.png,art,"NA\n' + "y.png,art,NA\n" * 20_000, "line 14 opens a quote"),
         (CLEAN + "x.png,art,", "line 14 has no class"),
         (CLEAN + "x,y.png,art,NA", "line 14 has more cells"),
         (CLEAN + "x.png,art,NA", "x.png: No such file"),
@@ -96,6 +100,7 @@ def test_parquet_with_full_paths_and_display_names(folder, cache, tmp_path):
         (CLEAN.replace(",hot dog", ",Hot dog", 1), "'hot dog' and 'Hot dog'"),
         (FRAME.assign(name=FRAME.path).to_csv(), "line 3: the class '10' has two display names"),
     ],
+    ids=lambda value: repr(value[-30:]),
 )
 def test_a_fault_is_named(folder, cache, content, message):
     with pytest.raises(InputError, match=message):
@@ -112,3 +117,8 @@ def test_a_grid_takes_a_list(orchestrate, images, tmp_path):
     ours, theirs = ([trial["id"] for trial in each["trials"]] for each in plans)
     assert ours == theirs
     assert len(set(ours) - {None}) == 3
+
+
+def test_accents_are_printed_in_any_locale(orchestrate, folder):
+    done = orchestrate.spawn("data", "check", folder.root, env={"PYTHONIOENCODING": "ascii"})
+    assert "café" in done.stdout

@@ -2,12 +2,11 @@
 
 import csv
 import io
-import itertools
 import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -31,6 +30,8 @@ COLUMNS = {
 }
 
 Row = tuple[str, list[str]]  # where it is, for messages, and its cells
+
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 def list_images(path: Path) -> Listing:
@@ -155,20 +156,29 @@ def _text_rows(path: Path, required: tuple[str, ...]) -> Iterator[Row]:
     text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
         raise InputError(_NOT_UTF8)
-
-    def rows(delimiter: str) -> Iterator[Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        return ((f"line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader)
-
+    lines = io.StringIO(text).readlines()
     candidates = [
-        (len(_find_columns(cells, required)), delimiter, at)
-        for delimiter in DELIMITERS
-        for at, (_, cells) in enumerate(itertools.islice(rows(delimiter), MOST_ROWS_ABOVE_HEADER))
+        (len(_find_columns(next(_reader([line], delimiter=each)), required)), each, at)
+        for each in DELIMITERS
+        for at, line in enumerate(lines[:MOST_ROWS_ABOVE_HEADER])
     ]
     if not candidates:
         raise _no_header(list(required), [])
     _, delimiter, at = max(candidates, key=lambda each: each[0])
-    return itertools.islice(rows(delimiter), at, None)
+    return _records(lines, at, delimiter)
+
+
+def _records(lines: list[str], header: int, delimiter: str) -> Iterator[Row]:
+    reader, start = _reader(lines[header:], delimiter=delimiter), header
+    try:
+        for cells in reader:
+            end = header + reader.line_num
+            if end > start + 1:  # a lenient reader lets a stray quote swallow the rows after it
+                next(_reader(lines[start:end], delimiter=delimiter, strict=True))
+            yield f"line {start + 1}", [cell.strip() for cell in cells]
+            start = end
+    except csv.Error as error:
+        raise InputError(f"line {start + 1} opens a quote that is not closed.") from error
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
