@@ -30,6 +30,8 @@ OWN_CLUSTER_ENVIRONMENT = {
     "RAY_kill_worker_timeout_milliseconds": "500",
 }
 LOOPBACK_ENVIRONMENT = {"NCCL_SOCKET_IFNAME": "lo"}
+# Trials run in threads, and `keep_freed_memory` holds only in glibc's main arena.
+CPU_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}
 
 # Trials pass nothing through it, and by default it reserves 30% of the memory.
 OBJECT_STORE_BYTES = 100 * 2**20
@@ -39,7 +41,7 @@ QUIET_DRIVER: dict[str, Any] = {"log_to_driver": False, "logging_level": logging
 
 def start_head(folder: Path, token: str, capacity: Capacity, peer: str | None) -> Any:
     """Ray's node. It listens on the loopback only, unless `peer`, another host, is to join."""
-    _prepare(folder, token)
+    _prepare(folder, token, capacity)
     if peer is None:
         os.environ.update(LOOPBACK_ENVIRONMENT)
         os.environ.pop("GLOO_SOCKET_IFNAME", None)
@@ -62,7 +64,7 @@ def start_head(folder: Path, token: str, capacity: Capacity, peer: str | None) -
 
 def join_head(folder: Path, token: str, capacity: Capacity, head: str) -> Any:
     """Ray's node. `ray start` would insist on the public route, and write outside `folder`."""
-    _prepare(folder, token)
+    _prepare(folder, token, capacity)
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -130,7 +132,7 @@ def leave_out_api_server() -> None:
     Node.start_api_server = skip  # type: ignore[method-assign]
 
 
-def _prepare(folder: Path, token: str) -> None:
+def _prepare(folder: Path, token: str, capacity: Capacity) -> None:
     assert "ray" not in sys.modules, "Ray was imported before its environment was set"
     path = folder / "token"
     path.touch(mode=0o600)
@@ -138,6 +140,8 @@ def _prepare(folder: Path, token: str) -> None:
     for name in ("RAY_AUTH_TOKEN", "RAY_ADDRESS"):
         os.environ.pop(name, None)
     os.environ.update(QUIET_ENVIRONMENT, **OWN_CLUSTER_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(path))
+    if not capacity.gpus:
+        os.environ.update(CPU_ENVIRONMENT)
 
 
 def _address_facing(peer: str) -> str:
