@@ -153,6 +153,18 @@ def result_rows(result: dict[str, Any]) -> list[Row]:
     ]
 
 
+def read_table(path: Path, columns: list[str] | None = None) -> Any:
+    """One of a trial's Parquet files, as an Arrow table. Columns that it lacks are left out."""
+    from pyarrow import ArrowException
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        stored = ParquetFile(path, memory_map=True, pre_buffer=False)
+        return stored.read(columns, use_threads=False)
+    except (ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+
+
 def _read_record(path: Path, keys: set[str]) -> dict[str, Any] | None:
     """None if there is no such file. Ours are written whole, but a copy may be cut short."""
     try:

@@ -6,17 +6,18 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pyarrow
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from pyarrow.parquet import ParquetFile
 
 from ..privacy import without_paths
-from ..store import Store
+from ..store import Store, read_table
 from .captions import shared_label
 from .cells import Cell, Score
 from .names import plain
 from .pivot import group
 from .sheets import Sheet
 
+CURVES = ("loss", "val_acc")
 POINTS_PER_CURVE = 50
 DIGITS = 4
 MOST_CURVES = 3000  # trials with curves on one page. The lowest seeds come first.
@@ -43,7 +44,7 @@ class _Details:
         self.store = store
         self.cells: list[dict[str, Any]] = []
         self.trials: dict[str, dict[str, Any]] = {}
-        self.settings: dict[str, int] = {}
+        self.settings: dict[str, tuple[int, dict[str, Any]]] = {}  # each distinct set, numbered
 
     def add(self, cell: Cell) -> int:
         known = [score for score in cell.scores if score.value is not None]
@@ -66,7 +67,8 @@ class _Details:
             curves = pool.map(_curves, (self.store.trial(each).metrics for each in drawn))
         for trial_id, own in zip(drawn, curves, strict=True):
             self.trials[trial_id]["curves"] = own
-        return {"cells": self.cells, "trials": self.trials, "settings": list(self.settings)}
+        settings = [_describe(each) for _, each in self.settings.values()]
+        return {"cells": self.cells, "trials": self.trials, "settings": settings}
 
     def _score(self, score: Score) -> list[Any]:
         candidate, outcome = score.pick.candidate, score.pick.outcome
@@ -74,12 +76,9 @@ class _Details:
         trial = candidate.trial
         assert trial.id
         if trial.id not in self.trials:
-            settings = {k: v for k, v in trial.settings.items() if k not in ("seed", "held_out")}
-            text = ", ".join(f"{k}={plain(v)}" for k, v in without_paths(settings).items())
-            self.trials[trial.id] = {
-                "settings": self.settings.setdefault(text, len(self.settings)),
-                "seed": score.seed,
-            }
+            settings = trial.settings | {"seed": None, "held_out": None}
+            at, _ = self.settings.setdefault(repr(settings), (len(self.settings), settings))
+            self.trials[trial.id] = {"settings": at, "seed": score.seed}
         scores = outcome.scores[score.target.domain]
         figures = (round(each or 0, DIGITS + 2) for each in (scores["val_acc"], score.value))
         return [
@@ -92,24 +91,37 @@ class _Details:
         ]
 
 
+def _describe(settings: dict[str, Any]) -> str:
+    shown = without_paths(settings).items()
+    return ", ".join(f"{k}={plain(v)}" for k, v in shown if k not in ("seed", "held_out"))
+
+
 def _curves(path: Path) -> dict[str, list[list[float]]]:
     if not path.exists():
         return {}
-    stored = ParquetFile(path, memory_map=True)
-    names = [each for each in ("loss", "val_acc") if each in stored.schema.names]
-    table = stored.read(["step", *names], use_threads=False)
-    steps, curves = _array(table["step"]), {}
-    for name in names:
-        logged = steps[np.flatnonzero(_array(table[name].is_valid().cast("int8")))]
-        if len(logged):
+    table = read_table(path, ["step", *CURVES])
+    steps, curves = _values(table["step"]), {}
+    for name in (each for each in CURVES if each in table.column_names):
+        values = _values(table[name])
+        is_logged = np.isfinite(values)  # JSON has no NaN, which a diverged run logs
+        if len(logged := steps[is_logged]):
             # Each point is the mean of a stretch of steps, since single losses are noisy.
-            starts = np.arange(0, len(logged), -(-len(logged) // POINTS_PER_CURVE))
-            counts = np.diff(starts, append=len(logged))
-            means = np.add.reduceat(_array(table[name].drop_null()), starts) / counts
-            curves[name] = [logged[starts + counts - 1].tolist(), means.round(DIGITS).tolist()]
+            stride = -(-len(logged) // POINTS_PER_CURVE)
+            starts = np.arange(0, len(logged), stride)
+            ends = np.minimum(starts + stride, len(logged))
+            means = np.add.reduceat(values[is_logged], starts) / (ends - starts)
+            curves[name] = [logged[ends - 1].tolist(), means.round(DIGITS).tolist()]
     return curves
 
 
-def _array(column: Any) -> np.ndarray:
-    """`to_numpy` would import pandas, which takes longer than all the rest."""
-    return np.from_dlpack(column.combine_chunks())
+def _values(column: pyarrow.ChunkedArray) -> np.ndarray:
+    """With NaN for null. From its buffers, as Arrow's conversions take longer than the reading."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    array = column.combine_chunks()
+    validity, data = array.buffers()
+    values = np.frombuffer(data, array.type.to_pandas_dtype(), len(array))
+    if not array.null_count:
+        return values
+    bits = np.unpackbits(np.frombuffer(validity, np.uint8), count=len(array), bitorder="little")
+    return np.where(bits, values, np.nan)

@@ -12,7 +12,7 @@ from trainer.errors import InputError
 from trainer.record import Row
 
 from ..search import Rule
-from ..store import PlannedTrial, Store
+from ..store import PlannedTrial, Store, read_table
 from .pooling import Candidate, Pool, Slot
 
 Scores = dict[str, dict[str, Any]]  # by target domain, then by metric
@@ -170,11 +170,9 @@ def _final_scores(result: dict[str, Any]) -> Scores:
 
 
 def _read(path: Path) -> Any:
-    from pyarrow.parquet import ParquetFile
-
     if not path.exists():
         raise InputError(f"this rule needs {path}, which is missing. Is this a small bundle?")
-    return ParquetFile(path).read(use_threads=False)
+    return read_table(path)
 
 
 def _contest(pool: Pool, slot: Slot) -> Any:

@@ -1,3 +1,5 @@
+import json
+import math
 import re
 import shutil
 import subprocess
@@ -117,6 +119,28 @@ def test_a_cell_opens_onto_its_trials_in_chromium(orchestrate, grid):
         assert "seed 2" in page.locator("dialog ul").inner_text()
         assert page.locator("img, i").count() == 0
     assert (requests, errors) == ([address], [])
+
+
+def test_curves_are_means_of_stretches_and_survive_a_diverged_loss(orchestrate):
+    grid = write_grid(orchestrate, grid={"held_out": "photo", "seed": 0})
+    curve = [{"step": step, "loss": float(step)} for step in range(1, 102)]
+    curve += [{"step": 102, "loss": math.nan}, {"step": 103, "loss": math.inf, "val_acc": 0.25}]
+    curve[9]["val_acc"] = 0.5
+    fill(orchestrate, grid, lambda s: {"acc": 0.8, "curve": curve})
+    page = orchestrate("report", grid, "--format", "html").stdout
+    (trial,) = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["trials"].values()
+    assert trial["curves"] == {
+        "loss": [[*range(3, 100, 3), 101], [*range(2, 99, 3), 100.5]],
+        "val_acc": [[10, 103], [0.5, 0.25]],
+    }
+
+
+def test_a_damaged_curve_is_named(orchestrate):
+    grid = write_grid(orchestrate, grid={"held_out": "photo", "seed": 0})
+    store = fill(orchestrate, grid, by_seed(0.8))
+    path = store.trial(*store.trial_ids()).metrics
+    path.write_bytes(path.read_bytes()[:-20])
+    assert str(path) in orchestrate("report", grid, "--format", "html", expect=2).stderr
 
 
 def test_an_unknown_suffix_asks_for_the_format(orchestrate, grid):
