@@ -7,9 +7,11 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from trainer.data.names import composed
 from trainer.errors import InputError
 from trainer.settings import Settings
 
+from .privacy import FREE_TEXT
 from .yamlfile import describe
 
 Values = dict[str, Any]
@@ -49,8 +51,13 @@ def only(key: str, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 def typed_values(settings_class: Any, entry: Entry) -> list[Any]:
     adapter, expected = _adapter(settings_class, entry.key)
+    values = entry.values
+    if entry.key in FREE_TEXT:
+        values = [composed(each) if isinstance(each, str) else each for each in values]
+    elif takes_whole_numbers(settings_class, entry.key):
+        values = [_whole(each, entry.place) for each in values]
     try:
-        return [adapter.validate_python(_whole(value, expected)) for value in entry.values]
+        return list(map(adapter.validate_python, values))
     except ValidationError as error:
         raise InputError(f"{entry.place}: {describe(error.errors()[0], expected)}") from error
 
@@ -59,9 +66,11 @@ def takes_whole_numbers(settings_class: Any, key: str) -> bool:
     return _adapter(settings_class, key)[1] in (int, int | None)
 
 
-def _whole(value: Any, expected: Any) -> Any:
+def _whole(value: Any, place: str) -> Any:
     """`steps: 5e3` is a whole number too."""
-    if expected in (int, int | None) and isinstance(value, str) and "e" in value.lower():
+    if isinstance(value, str) and value.endswith(".000"):
+        raise InputError(f"{place}: {value} could be {value[:-4]} or {value[:-4]}000. Write which.")
+    if isinstance(value, str) and "e" in value.lower():
         try:
             return float(value)
         except ValueError:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from trainer.data.benchmarks import find_benchmark
 from trainer.data.catalogue import DATASET_NAMES, Source, locate
 from trainer.errors import InputError, blaming, unknown
 from trainer.files import find_path
@@ -33,6 +34,7 @@ from .workspace import Workspace
 
 MOST_TRIALS = 100_000
 EACH = "each"
+NAMED = ("dataset", "backbone", "method")
 
 # Holds when each of its keys has one of the values listed or, if negated, none of them.
 Condition = list[tuple[str, list[Any], bool]]
@@ -130,8 +132,20 @@ class _Expander:
     def _names(self, entry: Entry) -> list[str]:
         return list(dict.fromkeys(typed_values(Settings, entry)))
 
+    def _spellings(self, key: str, name: str) -> list[str]:
+        """What the grid calls the thing that a condition names: `pacs` may be there as a path."""
+        meanings: dict[str, Any]
+        if key == "dataset":
+            meanings = {each: source.benchmark for each, source in self.sources.items()}
+            meant = benchmark.name if (benchmark := find_benchmark(name)) else name
+        elif key == "backbone":
+            meanings, meant = self.models, resolve_model(name, self.workspace.cache)
+        else:
+            meanings, meant = self.methods, locate_method(name, self.search, self.workspace.cache)
+        return [name] if name in meanings else [k for k, v in meanings.items() if v == meant]
+
     def _check_keys_required(self) -> None:
-        for key in ("dataset", "backbone", "method"):
+        for key in NAMED:
             if key not in self.axes:
                 for typed in get_close_matches(key, self.axes, n=1):
                     raise InputError(f"{self.axes[typed].place}: {unknown('key', typed, [key])}")
@@ -175,7 +189,7 @@ class _Expander:
         for condition in self.conditions:
             named = (e.values for e in only("dataset", condition) if not e.is_negated)
             datasets = next(named, self.sources)
-            sources = [self.sources[name] for name in datasets if name in self.sources]
+            sources = [self.sources[s] for n in datasets for s in self._spellings("dataset", n)]
             for entry in condition:
                 with blaming(entry.place):
                     self._check_condition(entry, sources)
@@ -183,8 +197,9 @@ class _Expander:
     def _check_condition(self, entry: Entry, sources: list[Source]) -> None:
         listed = [v for each in only(entry.key, self.in_file + self.assigned) for v in each.values]
         for value in entry.values:
-            if entry.key == "dataset" and value not in (*listed, *DATASET_NAMES):
-                raise InputError(unknown("data set", value, [*listed, *DATASET_NAMES]))
+            names = [*listed, *DATASET_NAMES]
+            if entry.key == "dataset" and value not in names and not find_benchmark(value):
+                raise InputError(unknown("data set", value, names))
             if entry.key == "method":
                 locate_method(str(value), self.search, self.workspace.cache)
             if entry.key == "backbone":
@@ -214,6 +229,8 @@ class _Expander:
             targets = only("held_out", entries)
             groups = {e.key: [_published(v, source) for v in e.values] for e in targets}
             listed = typed(entries) | groups
+            for key in listed.keys() & NAMED:
+                listed[key] = [each for name in listed[key] for each in self._spellings(key, name)]
             return [(entry.key, listed[entry.key], entry.is_negated) for entry in entries]
 
         def with_defaults(chosen: Values) -> Values:

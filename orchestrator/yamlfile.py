@@ -19,6 +19,12 @@ MOST_VALUES = 500_000  # with aliases expanded
 MOST_DEPTH = 20
 MERGE_TAG = "tag:yaml.org,2002:merge"
 NULL_TAG = "tag:yaml.org,2002:null"
+# By the start of PyYAML's own words, which do not say what to look for.
+HINTS = {
+    "found character that cannot start": "Is there a tab, or a line that is not YAML?",
+    "mapping values are not allowed": "Check the indents, and that a plain space follows each key.",
+    "did not find expected": "Check the indents and brackets, and quote any text that has braces.",
+}
 
 
 class Section(BaseModel):
@@ -78,13 +84,13 @@ def read_model(path: Path, model: type[Model]) -> Model:
 
 def parse_yaml(content: bytes | str, origin: str) -> Any:
     try:
-        _check_size(yaml.parse(content, _TextLoader), origin)
+        _check_size(map(_checked, yaml.parse(content, _TextLoader)), origin)
         return yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = ". Is there a tab?" if "cannot start any token" in str(error.problem) else "."
+        hints = (hint for start, hint in HINTS.items() if str(error.problem).startswith(start))
         problem = ", ".join(part for part in (error.context, error.problem) if part)
-        raise InputError(f"{origin}: {line}{problem}{hint}") from error
+        raise InputError(" ".join([f"{origin}: {line}{problem}.", *hints])) from error
     except yaml.YAMLError as error:
         raise InputError(f"{origin}: this is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -104,6 +110,18 @@ def describe(problem: ErrorDetails, expected: Any = None) -> str:
     message = problem["msg"].replace("Input should", "it should")
     given = "an empty value" if problem["input"] is None else f"{problem['input']!r:.80}"
     return f"{given} is not valid: {message[0].lower()}{message[1:]}."
+
+
+def _checked(event: yaml.Event) -> yaml.Event:
+    if not isinstance(event, yaml.ScalarEvent):
+        return event
+    if event.tag not in (None, yaml.SafeLoader.DEFAULT_SCALAR_TAG):
+        problem = "a value takes its setting's type, so remove the tag"
+    elif not event.style and event.value[:1] + event.value[-1:] in ("“”", "‘’", "„“"):
+        problem = f"{event.value:.80} has curly quotes, which YAML keeps. Use straight ones"
+    else:
+        return event
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def _check_size(events: Iterable[yaml.Event], origin: str) -> None:

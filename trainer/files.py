@@ -45,8 +45,11 @@ def read_json(path: Path) -> Any:
 
 def find_path(typed: str, search: Sequence[Path]) -> Path | None:
     """Where a path exists. A relative one is tried from each of `search`."""
-    candidates = [base / Path(typed).expanduser() for base in search]
-    found = list(dict.fromkeys(path.resolve() for path in candidates if path.exists()))
+    try:
+        candidates = [base / Path(typed).expanduser() for base in search if typed]
+        found = list(dict.fromkeys(path.resolve() for path in candidates if path.exists()))
+    except (OSError, RuntimeError) as error:  # the second is for `~name` with no such user
+        raise InputError(f"{typed!r:.200}: {getattr(error, 'strerror', error)}") from error
     if len(found) > 1:
         raise InputError(f"{typed!r} could be {found[0]} or {found[1]}. Give the full path.")
     return found[0] if found else None

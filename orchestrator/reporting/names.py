@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainer.data.benchmarks import BENCHMARKS, find_benchmark
-from trainer.data.names import fold
+from trainer.data.names import composed, fold
 
 from ..privacy import short_name
 from .cells import Place, Target
@@ -57,7 +57,7 @@ def plain(value: Any) -> str:
 
 def canonical(key: str, value: Any) -> str:
     """Equal for `1e-4` and 0.0001, `PACS` and `pacs`, a path and its last part."""
-    text = plain(short_name(value) if key in PATH_SETTINGS else value).strip()
+    text = composed(plain(short_name(value) if key in PATH_SETTINGS else value).strip())
     if key == "dataset" and (benchmark := find_benchmark(text)):
         return benchmark.name
     if key in SELF_EVIDENT:

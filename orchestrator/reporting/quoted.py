@@ -27,6 +27,10 @@ class Quotes:
     credit: str
     lines: list[tuple[dict[str, str], Quote]]  # where each figure belongs
 
+    @property
+    def keys(self) -> list[str]:
+        return list(self.lines[0][0])
+
 
 def load_quotes(name: str, grid_path: Path) -> Quotes:
     """`name` is a file here or beside the grid, or one of the shipped `paper/table1` and so on."""
@@ -49,11 +53,11 @@ def load_quotes(name: str, grid_path: Path) -> Quotes:
 def add_quotes(table: Table, quotes: Quotes) -> None:
     """Give cells their quoted figures, and add rows for what is only quoted."""
     layout = table.layout
-    lines = [(where, quote) for where, quote in quotes.lines if _fits(where, table.place)]
     keys = [*layout.blocks, *layout.rows]
     for name in layout.keys:
-        if name not in quotes.lines[0][0]:
+        if name not in quotes.keys:
             raise InputError(f"the table shows {name}, so the file needs a column of that name.")
+    lines = [(where, quote) for where, quote in quotes.lines if _fits(where, table.place)]
     by_row = defaultdict(list)
     for where, quote in lines:
         by_row[tuple(canonical(key, where[key]) for key in keys)].append((where, quote))
@@ -128,29 +132,28 @@ def _fits(where: dict[str, str], place: Place) -> bool:
     return all(canonical(k, where[k]) == canonical(k, value) for k, value in place)
 
 
-def _parse(text: str, credit: str) -> Quotes:
-    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
+def _parse(text: str, name: str) -> Quotes:
+    first = next((each for each in text.splitlines() if each.lstrip('" ,;\t')[:1] not in "#"), "")
+    stream, delimiter = io.StringIO(text, newline=""), max(",;\t", key=first.count)
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     header: list[str] = []
-    lines = []
+    credits, lines = [], []
     for fields in reader:
         fields = [each.strip() for each in fields]
         if not any(fields):
             continue
         if not header and fields[0].startswith("#"):
-            credit = ", ".join(filter(None, fields)).lstrip("# ")
+            credits.append(", ".join(filter(None, fields)).lstrip("# "))
         elif not header:
             header = [each.lower() for each in fields]
             if "accuracy" not in header or len(set(header)) < len(header):
-                raise InputError(
-                    "the first line must name each column once, `accuracy` among them, "
-                    "with commas between them."
-                )
+                raise InputError("the first line must name each column once, `accuracy` too.")
         else:
             with blaming(f"line {reader.line_num}"):
                 lines.append(_line(header, fields))
     if not lines:
         raise InputError("the file has no figures.")
-    return Quotes(credit, lines)
+    return Quotes("; ".join(filter(None, credits)) or name, lines)
 
 
 def _line(header: list[str], fields: list[str]) -> tuple[dict[str, str], Quote]:
@@ -164,7 +167,7 @@ def _line(header: list[str], fields: list[str]) -> tuple[dict[str, str], Quote]:
 
 def _percent(text: str) -> float:
     try:
-        value = float(text.removesuffix("%"))
+        value = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
         value = math.nan
     if not 0 <= value <= 100:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.errors import InputError, blaming
+from trainer.errors import InputError, blaming, unknown
 
 from ..grid import Grid, load_grid, parse_assignment
 from ..layout import DEFAULT_LAYOUT, ErrorBar, Layout
@@ -108,16 +108,17 @@ def _tables(
     scores = select_scores(stored, selector, shown, layout.metric)
     if layout.imported:
         scores += _imported(scores, selector, layout.metric)
-    scores = keep(scores, layout.where)
-    if not scores and not stored.assignments:
-        raise InputError("where: this leaves no trial.")
-    scores = keep(scores, request.where)
+    pools = {score.pool: None for score in scores}
+    if not stored.assignments:  # which may have replaced what the layout was written for
+        _check_where(scores, layout.where)
+    scores = keep(keep(scores, layout.where), request.where)
     _check_metrics(scores)
     name_versions(list({score.pool: None for score in scores}))
     tables = pivot(scores, layout, axes_of(grid, stored))
     if layout.quoted and request.with_quotes:
         with blaming("quoted"):
             quotes = load_quotes(layout.quoted, grid.path)
+            check_keys(quotes.keys, pools)
             for table in tables:
                 add_quotes(table, quotes)
     return tables
@@ -136,6 +137,17 @@ def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> l
         pool.settings["dataset"] = spelling.get(canonical("dataset", name), name)
     scores = scores_of(selector.select(filter(selector.can_judge, pools)), metrics)
     return [score for score in scores if score.place(keys) in wanted]
+
+
+def _check_where(scores: list[Score], where: dict[str, list[Any]]) -> None:
+    """A misspelt value would drop its trials, and so change an average, in silence."""
+    for key, listed in where.items():
+        for value in listed:
+            if not keep(scores, {key: [value]}):
+                known = (plain(score.at(key)) for score in scores)
+                raise InputError(f"where.{key}: {unknown('value', value, known)}")
+    if not keep(scores, where):
+        raise InputError("where: this leaves no trial.")
 
 
 def _check_metrics(scores: list[Score]) -> None:

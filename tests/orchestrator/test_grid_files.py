@@ -100,7 +100,15 @@ def test_files_saved_on_windows_give_the_same_trials(write, plan, encoding):
         (("[erm, text_ib]", "[]"), ["grid.method", "empty"]),
         (("steps: 5000", "lr: 1"), ["line 10", "'lr' is repeated from line 9"]),
         (("  steps", "\tsteps"), ["line 10", "tab"]),
-        (("name: typed", "name: !!python/name:os.system"), ["line 1", "constructor"]),
+        (("name: typed", "name: !!python/name:os.system"), ["line 1", "tag"]),
+        (("5000", "!!int many"), ["line 10", "tag"]),
+        (("5000", "5.000"), ["settings.steps", "5 or 5000"]),
+        (("steps: 5000", "prompt: “a {class}”"), ["line 10", "curly quotes"]),
+        (("steps: 5000", "prompt: {class} photo"), ["line 10", "braces"]),
+        (("name: typed", "name:\u00a0typed"), ["line 2", "plain space"]),
+        (("dataset: ", "dataset: '' # "), ["grid.dataset", "unknown"]),
+        (("dataset: ", "dataset: ~no-such-user"), ["grid.dataset", "home directory"]),
+        (("dataset: ", "dataset: " + "x" * 300), ["grid.dataset", "too long"]),
         (("name: typed", "overrides: [{when: {method: emr}, set: {lr: 1}}]"), ["when", "'erm'"]),
         (("name: typed", "overrides: [{when: {held_out: at}, set: {lr: 1}}]"), ["when", "'art'"]),
         (("name: typed", "overrides: [{when: {seed: 0}}]"), ["overrides[0].set", "required"]),
@@ -135,6 +143,27 @@ def test_a_domain_keeps_a_name_that_looks_like_another_value(write, plan, images
         shutil.copytree(images / old, tmp_path / "odd" / new)
     trials = plan(write((str(images), "odd"), ("[art, sketch]", "[no, 010, 1e3]")))
     assert {trial["held_out"] for trial in trials} == {"no", "010", "1e3"}
+
+
+def test_an_accent_gives_one_prompt_however_it_is_stored(write, plan):
+    first, second = (plan(write(extra=f"  prompt: a caf{e} {{class}}")) for e in ("é", "e\u0301"))
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("listed", "when", "matched"),
+    [
+        ("dataset=[OfficeHome,vlcs]", "dataset: officehome", "OfficeHome"),
+        ("dataset=[pacs,vlcs]", "dataset: PACS", "pacs"),
+        ("dataset=[pacs,PACS]", "dataset: pacs", "pacs"),
+        ("backbone=[resnet50.tv_in1k,vit_b16]", "backbone: resnet50", "resnet50.tv_in1k"),
+    ],
+)
+def test_a_condition_holds_under_another_name_of_the_same_thing(write, plan, listed, when, matched):
+    overrides = "overrides: [{when: {" + when + "}, set: {lr: 1}}]"
+    path = write(("[art, sketch]", "each"), extra=overrides)
+    key = when.partition(":")[0]
+    assert {each[key] for each in plan(path, "--set", listed) if each["lr"] == 1} == {matched}
 
 
 def test_later_wins(write, plan):

@@ -52,9 +52,11 @@ def test_figures_are_not_quoted_for_another_backbone(orchestrate):
     assert len(rows) == 7 and not any(row["quoted"] for row in rows)
 
 
-def test_a_file_as_a_spreadsheet_saves_it(orchestrate, grid):
+@pytest.mark.parametrize("marks", [",.", "\t.", ";,"])
+def test_a_file_as_a_spreadsheet_saves_it(orchestrate, grid, marks):
     clean = orchestrate("report", grid).stdout
     saved = "\ufeff" + QUOTES.replace("paper", "paper,,,").replace("method", "Method") + ",,,\n"
+    saved = saved.translate(str.maketrans(",.", marks))
     (orchestrate.folder / "quotes.csv").write_bytes(saved.replace("\n", "\r\n").encode())
     assert orchestrate("report", grid).stdout == clean
 
@@ -65,8 +67,9 @@ def test_a_file_as_a_spreadsheet_saves_it(orchestrate, grid):
         ("81.0", "high", "line 3: 'high' is not a percentage"),
         ("81.0,0.4", "81,0,0,4", "line 3: there are 6 values for 4 columns"),
         ("VLCS", "pacs", "2 lines give a figure for erm, pacs"),
-        ("dataset,", "data,", "needs a column of that name"),
-        ("accuracy", "acc", "`accuracy` among them"),
+        ("dataset,", "backbone,", "needs a column of that name"),
+        ("error", "eror", "unknown setting 'eror'"),
+        ("accuracy", "acc", "`accuracy` too"),
     ],
 )
 def test_a_bad_file_names_its_cause(orchestrate, grid, old, new, message):

@@ -35,7 +35,7 @@ def test_trial_counts_and_sharing(orchestrate):
     assert shared == {
         **{"table1": 198, "table2": 0, "table3": 126, "table4a": 12, "table4b": 24, "table5": 0},
         **{"table-i": 66, "table-ii": 0, "table-iii": 36, "table-iv": 48, "appendix-c": 48},
-        **{"domainnet-random": 18, "figure2c": 24, "figure6c": 12},
+        **{"domainnet-random": 18, "figure2c": 24, "figure6ab": 0, "figure6c": 12},
     }
     assert trials(orchestrate, "table-i") < trials(orchestrate, "table1")
 

@@ -145,7 +145,7 @@ def test_editing_the_layout_needs_no_new_run(orchestrate):
         ({"rows": "method", "columns": "method"}, "more than one"),
         ({"metric": ["val_acc", "test_acc"]}, "name `metric`"),
         ({"metric": "unseen_acc"}, "needs `open_set`"),
-        ({"where": {"method": "emr"}}, "leaves no trial"),
+        ({"where": {"method": ["erm", "emr"]}}, "where.method: unknown value 'emr'"),
         ({"quoted": "absent.csv"}, "no file 'absent.csv'"),
     ],
 )
