@@ -1,6 +1,7 @@
 """Rank every method and backbone in a results folder, on each data set and overall."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,10 +48,7 @@ def aggregates(store: Store) -> list[Aggregate]:
 def leaderboard(
     store: Store, rule: Rule = "source", where: dict[str, list[Any]] | None = None
 ) -> list[Table]:
-    results = store.results()
-    grids = _one_name_each(_trial_lists(store, results), results)
-    pools = _distinct(pool_trials(grids, results, where or ()))
-    selector = Selector(store, rule, (trial for trials in grids for trial in trials))
+    pools, selector = all_pools(store, rule, where or ())
     judged = [pool for pool in pools if selector.can_judge(pool)]
     if not judged:
         return []
@@ -64,6 +62,14 @@ def leaderboard(
         if left_out := len(pools) - len(judged):
             table.notes.append(f"{left_out} configurations lack the records that this rule needs.")
     return tables
+
+
+def all_pools(store: Store, rule: Rule, shown: Collection[str]) -> tuple[list[Pool], Selector]:
+    """Everything in the folder that has a result, and what selects among it."""
+    results = store.results()
+    grids = _one_name_each(_trial_lists(store, results), results)
+    selector = Selector(store, rule, (trial for trials in grids for trial in trials))
+    return _distinct(pool_trials(grids, results, shown)), selector
 
 
 def headline(table: Table, row: Row) -> Cell:

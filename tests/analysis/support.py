@@ -1,6 +1,7 @@
 """Finished trials in a results folder, without Ray."""
 
 import io
+from pathlib import Path
 
 import pandas as pd
 
@@ -37,3 +38,17 @@ def write_method(folder, logits="self.head(features)", on_import=""):
     path = folder / "own.py"
     path.write_text(OWN_METHOD.format(logits=logits, on_import=on_import))
     return path
+
+
+def analyze(command, *arguments, expect=0):
+    """Run an analysis, and return the folder that it names."""
+    done = command("analyze", *arguments, "--no-mlflow", expect=expect)
+    return Path(done.stdout.splitlines()[-1])
+
+
+def refusal(command, *arguments):
+    return command("analyze", *arguments, "--no-mlflow", expect=2).stderr
+
+
+def numbers(folder, name="numbers"):
+    return pd.read_csv(folder / f"{name}.csv")

@@ -1,0 +1,1 @@
+"""The figures of `orchestrate analyze`, and the audit of a trial."""

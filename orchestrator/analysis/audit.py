@@ -1,0 +1,154 @@
+"""Check a finished trial again, from its stored weights and the image files."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+
+from trainer.data.benchmarks import BENCHMARKS
+from trainer.data.dataset import Dataset
+from trainer.data.names import some
+from trainer.data.splits import Subset, split_dataset
+from trainer.methods.base import Method
+
+from ..finished import FinishedTrial
+from .findings import Findings
+from .images import by_path, measure_images
+
+# By the precision that a trial was scored in: how far a probability may lie from its value in
+# fp32, and the share of the images for which that must hold.
+TOLERANCES = {"fp32": (1e-3, 1.0), "fp16": (0.02, 0.99), "bf16": (0.1, 0.99)}
+ROUNDING = TOLERANCES["fp32"][0]
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    passed: bool
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{'pass' if self.passed else 'FAIL'}  {self.check}: {self.detail}"
+
+
+def audit(trial: FinishedTrial, repeats: int, device: torch.device) -> tuple[Findings, bool]:
+    """`repeats` is how many images are scored again in another order, and alone."""
+    method, dataset, stored = trial.load_method(device), trial.dataset, trial.predictions
+    # Augmented validation images cannot be shown again.
+    splits = ["test", *["val"] * (not trial.settings.get("augment_validation"))]
+    images = stored[stored.split.isin(splits)].reset_index(drop=True)
+    # Validation chooses among the classes that training saw.
+    is_unseen = np.arange(len(dataset.classes)) >= method.known_count
+    is_barred = np.outer(images.split == "val", is_unseen)
+
+    def probabilities(what: str, rows: np.ndarray, at_once: int | None = None) -> np.ndarray:
+        paths, size = list(images.path[rows]), method.settings.image_size
+        logits = measure_images(what, method.logits, dataset, paths, size, device, at_once)
+        return softmax(np.where(is_barred[rows], -np.inf, logits), axis=1)
+
+    again = probabilities("Scoring", np.arange(len(images)))
+    images["predicted_again"] = np.array(dataset.classes)[again.argmax(axis=1)]
+    images["score_again"] = again.max(axis=1)
+    rows = np.random.default_rng(0).permutation(len(images))[:repeats]
+    checks = [
+        _records(trial),
+        _recomputed(trial, images, again),
+        _holds("Reordering", again[rows], probabilities("Reordered", rows)),
+        _holds("Batch size one", again[rows], probabilities("One at a time", rows, 1)),
+        _split(trial, method),
+        _leaks(trial, method),
+    ]
+    tables = {"numbers": pd.DataFrame(map(asdict, checks)), "images": images}
+    findings = Findings(trial.id, {}, tables, [], [trial.id], "\n".join(map(str, checks)))
+    return findings, all(each.passed for each in checks)
+
+
+def _accuracies(images: pd.DataFrame, column: str) -> dict[str, float]:
+    """Each target's, and the mean of the sources' under the name of its split."""
+    hits = (images[column] == images.label).groupby([images.split, images.domain]).mean()
+    validation = {"source validation": hits["val"].mean()} if "val" in hits else {}
+    return dict(hits["test"]) | validation
+
+
+def _records(trial: FinishedTrial) -> Check:
+    stored, dataset = trial.predictions, trial.dataset
+    reported = {each["target_domain"]: each["test_acc"] for each in trial.result["targets"]}
+    reported["source validation"] = trial.result["val_acc"]
+    counted = _accuracies(stored, "predicted")
+    wrong = [
+        f"{name} is reported as {value:.2%}, and its predictions give {counted.get(name, 0):.2%}"
+        for name, value in reported.items()
+        if not np.isclose(value, counted.get(name, np.nan), rtol=0, atol=1e-9)
+    ]
+    labels = by_path(dataset, lambda domain: [dataset.classes[at] for at in domain.labels])
+    if count := (stored.path.map(labels) != stored.label).sum():
+        wrong.append(f"{count:,} stored labels are not the data set's")
+    agreed = "the stored predictions give the reported accuracies"
+    return Check("Records", not wrong, f"{'; '.join(wrong) or agreed}.")
+
+
+def _recomputed(trial: FinishedTrial, images: pd.DataFrame, again: np.ndarray) -> Check:
+    precision = trial.result["precision_used"]
+    tolerance, share = TOLERANCES[precision]
+    predicted = pd.Index(trial.dataset.classes).get_indexer(images.predicted)
+    own = again[np.arange(len(images)), predicted]
+    # The stored class may lose a near tie, and then both it and the winner lie near its score.
+    gaps = np.maximum(abs(own - images.score), abs(images.score_again - images.score)).to_numpy()
+    before, after = (_accuracies(images, each) for each in ("predicted", "predicted_again"))
+    figures = ", ".join(f"{name} {after[name]:.2%} (stored {before[name]:.2%})" for name in before)
+    within = gaps <= tolerance
+    return Check(
+        "Accuracy",
+        bool(within.mean() >= share),
+        f"{figures}. {within.sum():,} of {len(gaps):,} scores are within {tolerance:g} of those "
+        f"stored in {precision}; the largest gap is {gaps.max():.1e}.",
+    )
+
+
+def _holds(name: str, expected: np.ndarray, found: np.ndarray) -> Check:
+    gap = abs(found - expected).max()
+    passed = bool(gap <= ROUNDING)
+    cause = "" if passed else " A prediction depends on the other images in its batch."
+    return Check(name, passed, f"the largest gap on {len(found):,} images is {gap:.1e}.{cause}")
+
+
+def _split(trial: FinishedTrial, method: Method) -> Check:
+    """What was trained on is not stored. It follows from the split, which this confirms."""
+    splits, stored = split_dataset(trial.dataset, method.settings), trial.predictions
+    wrong = sum(
+        len(set(_paths(getattr(splits, name))) ^ set(stored.path[stored.split == name]))
+        for name in ("val", "test", "rest")
+    )
+    detail = f"{wrong:,} images are not on the side that the seed puts them."
+    return Check("Split", not wrong, detail if wrong else "the seed gives the stored split.")
+
+
+def _leaks(trial: FinishedTrial, method: Method) -> Check:
+    dataset, stored = trial.dataset, trial.predictions
+    pixels = by_path(dataset, lambda domain: domain.pixel_digests)
+    targets = {pixels.get(path): path for path in stored.path[stored.split != "val"]}
+    sources = _paths(split_dataset(dataset, method.settings).train)
+    sources += list(stored.path[stored.split == "val"])
+    copies = [f"{path} = {targets[pixels[path]]}" for path in sources if pixels[path] in targets]
+    if not copies:
+        return Check("Leaks", True, f"none of {len(sources):,} source images is a target image.")
+    found = f"{len(copies):,} training or validation images are target images: {some(copies)}."
+    if (title := _release_of(dataset)) and not method.settings.exclude_leaks:
+        return Check("Leaks", True, f"{found} They count as {title}'s own duplicates.")
+    return Check("Leaks", False, f"{found} Train again with `exclude_leaks: true`.")
+
+
+def _release_of(dataset: Dataset) -> str | None:
+    """The benchmark of which this is a known release, by its domains and their sizes."""
+    shape = {each.name: len(each.paths) for each in dataset.domains}
+    for benchmark in BENCHMARKS.values():
+        for counts in benchmark.versions.values():
+            if shape == dict(zip(benchmark.domains, counts, strict=True)):
+                return benchmark.title
+    return None
+
+
+def _paths(subsets: list[Subset]) -> list[str]:
+    return [subset.domain.paths[row] for subset in subsets for row in subset.rows]

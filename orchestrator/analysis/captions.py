@@ -1,0 +1,107 @@
+"""A caption for each image: from a file, or written by a Hugging Face model."""
+
+import posixpath
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from trainer.data.dataset import Dataset
+from trainer.data.decode import read_image, tolerating_damage
+from trainer.data.listing import Listing
+from trainer.data.lists import read_columns
+from trainer.data.names import composed, some
+from trainer.data.progress import counting, say
+from trainer.errors import InputError, blaming
+
+from .images import by_path
+from .memory import remembered
+
+# Appendix A's.
+PROMPT = "Generate a short and clear caption for the image."
+MOST_NEW_TOKENS = 40
+
+
+def read_captions(file: Path, dataset: Dataset) -> dict[str, str]:
+    """By each image's path from the data set's root. The file may put folders in front of that."""
+    own = {composed(path): path for domain in dataset.domains for path in domain.paths}
+    captions: dict[str, str] = {}
+    strangers = []
+    with blaming(file):
+        rows = read_columns(file, ("path", "caption"), (), Listing(file, file.parent))
+        for place, (typed, caption) in rows:
+            parts = composed(posixpath.normpath(typed.replace("\\", "/"))).split("/")
+            endings = ("/".join(parts[at:]) for at in range(len(parts)))
+            caption = " ".join(caption.split())
+            if (path := next((own[each] for each in endings if each in own), None)) is None:
+                strangers.append(typed)
+            elif captions.setdefault(path, caption) != caption:
+                raise InputError(f"{place}: {typed} has two captions. Keep one.")
+        if not captions:
+            example = dataset.domains[0].paths[0]
+            raise InputError(f"it names none of the data set's images. Write paths like {example}.")
+    if strangers:
+        say(f"{file}: not in the data set, and so left out: {some(strangers)}.")
+    return captions
+
+
+def write_captions(
+    model: str, dataset: Dataset, paths: Sequence[str], device: torch.device, cache_folder: Path
+) -> list[str]:
+    """Each one is kept as soon as it is written, so an interrupted run loses none."""
+    digests = by_path(dataset, lambda domain: domain.digests)
+    captioner, version = cache(lambda: _load(model, device)), _version(model)
+
+    def caption(path: str) -> str:
+        def compute() -> np.ndarray:
+            with tolerating_damage():
+                image, _ = read_image((dataset.root / path).read_bytes())
+            return np.array(" ".join(captioner()(image).split()))
+
+        inputs = ["caption", version, PROMPT, MOST_NEW_TOKENS, digests[path].hex()]
+        return str(remembered(cache_folder, inputs, compute))
+
+    captions = []
+    with counting("Captioning", len(paths), "images") as advance:
+        for path in paths:
+            captions.append(caption(path))
+            advance(1)
+    return captions
+
+
+def _version(model: str) -> list[object]:
+    """A folder's model may be trained on, and saved again in the same place."""
+    files = sorted(Path(model).glob("*")) if Path(model).is_dir() else []
+    return [model, *(each.stat().st_mtime_ns for each in files)]
+
+
+def _load(name: str, device: torch.device) -> Callable[[Image.Image], str]:
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    try:
+        processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        model = AutoModelForImageTextToText.from_pretrained(
+            name, trust_remote_code=False, dtype=dtype
+        ).to(device)
+    except (OSError, ValueError, ImportError) as error:
+        raise InputError(f"--captioner: {name} cannot be loaded: {error}") from error
+    # Tiles serve large pages of text, and would cost a small image many times as much.
+    if hasattr(processor.image_processor, "do_image_splitting"):
+        processor.image_processor.do_image_splitting = False
+    prompt = {}
+    if processor.chat_template:  # otherwise it only captions, and takes no instruction
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
+        prompt = {"text": processor.apply_chat_template([turn], add_generation_prompt=True)}
+
+    def caption(image: Image.Image) -> str:
+        inputs = processor(images=image, return_tensors="pt", **prompt).to(device, dtype)
+        (tokens,) = model.generate(**inputs, max_new_tokens=MOST_NEW_TOKENS, do_sample=False)
+        repeats_prompt = prompt and not model.config.is_encoder_decoder
+        start = inputs["input_ids"].shape[1] if repeats_prompt else 0
+        return processor.decode(tokens[start:], skip_special_tokens=True)
+
+    return caption

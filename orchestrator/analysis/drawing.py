@@ -1,0 +1,106 @@
+"""The look that all figures share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+STYLE: dict[str, Any] = {
+    "text.parse_math": False,  # a `$` in a name is a dollar sign
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.dpi": 150,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Their yellow is faint: last.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+# Shapes repeat what colours say. Their counts differ, so that pairs stay distinct past eight.
+MARKERS = "os^DvPX*<>h"
+DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+HATCHES = ("", "//", "..", "xx", "\\\\")
+HEAT = "cividis"
+LEGEND_LETTERS_PER_INCH = 12
+
+
+def short(text: object, most: int = 60) -> str:
+    """On one line, and without its middle if it is long."""
+    line = " ".join(str(text).split())
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def marker(index: int) -> str:
+    return MARKERS[index % len(MARKERS)]
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": colour(index), "linestyle": DASHES[index % len(DASHES)]}
+
+
+def bar_style(index: int) -> dict[str, Any]:
+    return {"color": colour(index), "hatch": HATCHES[index % len(HATCHES)], "edgecolor": "white"}
+
+
+def panels(figure: Figure, rows: int, columns: int, width: float, height: float) -> np.ndarray:
+    """`(rows, columns)` axes, each of about that size in inches."""
+    figure.set_size_inches(max(6, width * columns), height * rows)
+    return figure.subplots(rows, columns, squeeze=False)
+
+
+def legend_above(figure: Figure, handles: dict[str, Any]) -> None:
+    labels = [short(label, 80) for label in handles]
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width * LEGEND_LETTERS_PER_INCH / (max(map(len, labels)) + 8)))
+    figure.set_size_inches(width, height + 0.2 * -(-len(labels) // columns))
+    figure.legend(handles.values(), labels, loc="outside upper center", ncols=columns)
+
+
+def scatter_groups(axes: Axes, points: pd.DataFrame, key: str, groups: Sequence[str]) -> list[Any]:
+    """Draw a t-SNE map's `x` and `y`, and return a legend handle for each of `groups`."""
+    size = float(np.clip(4000 / len(points), 5, 26))
+    axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+    return [
+        axes.scatter(own.x, own.y, size, color=colour(at), marker=marker(at), lw=0, alpha=0.85)
+        for at, own in enumerate(points[points[key] == each] for each in groups)
+    ]
+
+
+def legend_beside(axes: Axes, handles: list[Any], labels: Iterable[str], title: str) -> None:
+    names = [short(each, 24) for each in labels]
+    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + len(names) // 15}
+    legend = axes.legend(handles, names, title=title, **place)
+    for handle in legend.legend_handles:
+        handle.set(sizes=[30])  # type: ignore[union-attr]
+
+
+def grouped_bars(axes: Axes, table: pd.DataFrame, x: str, by: str, series: list[str]) -> dict:
+    """Bars of `mean` and `sd`. Returns a legend handle for each of `series` that has any."""
+    places, handles = list(dict.fromkeys(table[x])), {}
+    width = 0.8 / len(series)
+    for at, name in enumerate(series):
+        if len(own := table[table[by] == name]):
+            centres = own[x].map(places.index) + (at + 0.5) * width - 0.4
+            errors = own["sd"].astype(float) if own["sd"].notna().any() else None
+            handles[name] = axes.bar(centres, own["mean"], width, yerr=errors, **bar_style(at))
+    axes.set_xticks(range(len(places)), [short(each, 24) for each in places])
+    return handles
+
+
+def heatmap(axes: Axes, values: pd.DataFrame, texts: pd.DataFrame | None, **limits: float) -> Any:
+    image = axes.imshow(values.astype(float), HEAT, aspect="auto", **limits)  # type: ignore[arg-type]
+    axes.set_xticks(range(values.shape[1]), [short(each, 20) for each in values.columns])
+    axes.set_yticks(range(values.shape[0]), [short(each, 20) for each in values.index])
+    for (row, column), value in np.ndenumerate(values.astype(float)):
+        if texts is not None and not np.isnan(value):
+            ink = "white" if image.norm(value) < 0.55 else "black"
+            axes.text(column, row, texts.iat[row, column], ha="center", va="center", c=ink, size=8)
+    return image

@@ -1,0 +1,1 @@
+"""Numbers from arrays and functions. These know nothing of trials or figures."""

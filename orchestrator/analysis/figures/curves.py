@@ -1,0 +1,128 @@
+"""Figures 6a and 6b: what changes over training."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from safetensors.torch import load_file
+
+from trainer.data.progress import counting
+from trainer.errors import InputError, unknown
+
+from ...finished import FinishedTrial
+from ..drawing import legend_above, line_style, panels, short
+from ..estimators.mine import gaussian_information, information_given_class
+from ..findings import Findings
+from ..images import identity
+from ..memory import remembered
+from ..study import Need, Study
+
+NEED = Need("that train", "figure6ab", lambda settings: "steps" in settings)
+MINE_NEED = Need("with `store_embeddings`", "figure6ab", lambda each: each.get("store_embeddings"))
+TITLES = {
+    "mine": "I(Z;X|Y) by MINE (nats)",
+    "loss": "Loss",
+    "loss_sem": "Semantic loss",
+    "loss_align": "Alignment term",
+    "loss_comp": "Compression term",
+    "val_loss": "Source validation loss",
+    "val_acc": "Source validation accuracy (%)",
+    "test_acc": "Target accuracy (%)",
+}
+MOST_POINTS, FEWEST_STEPS_A_POINT = 100, 5
+MOST_PANELS_ACROSS = 3
+
+
+def curves(study: Study, metrics: Sequence[str]) -> Findings:
+    table = _curves(study, _logged)
+    known = list(dict.fromkeys(table.metric))
+    for each in metrics:
+        if each not in known:
+            raise InputError(unknown("metric", each, known))
+    # A total that includes the two terms cannot be set against one that does not.
+    have_semantic = set(table.series[table.metric == "loss_sem"]) == set(table.series)
+    usual = ["loss_sem" if have_semantic else "loss", "val_acc", "test_acc"]
+    return _findings(study, table, metrics or usual, [])
+
+
+def mine(study: Study, noise: float) -> Findings:
+    def read(trial: FinishedTrial) -> pd.DataFrame:
+        return pd.concat([_estimates(trial, noise), _logged(trial)])
+
+    method = (
+        f"Z is the unit-length embedding of a validation image, plus Gaussian noise of deviation "
+        f"{noise:g}. MINE estimates a lower bound; numbers.csv also has the Gaussian upper bound."
+    )
+    return _findings(study, _curves(study, read), ["mine", "loss_align", "loss_comp"], [method])
+
+
+def _logged(trial: FinishedTrial) -> pd.DataFrame:
+    """Rows of step, metric and value. What is logged at every step is averaged over windows."""
+    wide = pd.read_parquet(trial.require(trial.files.metrics, "Small bundles leave it out."))
+    if len((targets := wide.filter(regex="^test_acc/")).columns):
+        wide["test_acc"] = targets.mean(axis=1)
+    window = max(FEWEST_STEPS_A_POINT, -(-trial.settings["steps"] // MOST_POINTS))
+    rows = wide.melt("step", var_name="metric").dropna()
+    rows.loc[rows.metric.str.contains(r"_acc\b"), "value"] *= 100
+    is_dense = ~rows.metric.str.match("(val|test|rest)_")
+    rows.loc[is_dense, "step"] = (-(-rows.step // window) * window).clip(upper=wide.step.max())
+    return rows.groupby(["metric", "step"], as_index=False).value.mean()
+
+
+def _estimates(trial: FinishedTrial, noise: float) -> pd.DataFrame:
+    steps = _logged(trial).query("metric == 'val_acc'").step.tolist()
+
+    def compute() -> np.ndarray:
+        rows = []
+        with counting(f"MINE, {trial.label}", len(steps), "validations") as advance:
+            for step in steps:
+                path = trial.require(trial.files.embeddings(step), "Bundles leave embeddings out.")
+                given = (stored := load_file(path))["embeddings"], stored["labels"], noise
+                rows.append([information_given_class(*given), gaussian_information(*given)])
+                advance(1)
+        return np.array(rows)
+
+    found = remembered(trial.workspace.cache, ["mine", identity(trial), noise], compute)
+    wide = pd.DataFrame(found, columns=["mine", "gaussian_bound"]).assign(step=steps)
+    return wide.melt("step", var_name="metric")
+
+
+def _curves(study: Study, read: Callable[[FinishedTrial], pd.DataFrame]) -> pd.DataFrame:
+    cells = study.cells()
+    labels, parts = study.labels(cells), []
+    for pool, cell in cells.items():
+        trials = study.trials(cell)
+        rows = pd.concat(read(each).assign(seed=each.settings["seed"]) for each in trials)
+        # SWAD ends trials at different steps, and a mean over the rest would jump there.
+        rows = rows[rows.groupby(["metric", "step"]).value.transform("size") == len(trials)]
+        by_seed = rows.groupby(["metric", "step", "seed"]).value.mean().groupby(["metric", "step"])
+        parts.append(by_seed.agg(mean="mean", sd="std", seeds="size").assign(series=labels[pool]))
+    return pd.concat(parts).reset_index()[["series", "metric", "step", "mean", "sd", "seeds"]]
+
+
+def _findings(
+    study: Study, table: pd.DataFrame, wanted: Sequence[str], notes: list[str]
+) -> Findings:
+    cells = study.cells().values()
+    metrics = [each for each in dict.fromkeys(wanted) if each in set(table.metric)]
+    figures = {"figure": partial(_draw, table=table, metrics=metrics)}
+    notes = [*study.notes(cells), "Losses are means over the steps up to each point.", *notes]
+    return Findings(study.subject, dict(figures), {"numbers": table}, notes, study.ids(cells))
+
+
+def _draw(figure: Figure, table: pd.DataFrame, metrics: list[str]) -> None:
+    across = min(len(metrics), MOST_PANELS_ACROSS)
+    grid, handles = panels(figure, -(-len(metrics) // across), across, 3.3, 3).flatten(), {}
+    for axes, metric in zip(grid, metrics, strict=False):
+        for at, (name, rows) in enumerate(table.groupby("series", sort=False)):
+            own, style = rows[rows.metric == metric], line_style(at)
+            dots = "." if len(own) < MOST_POINTS / 4 else ""
+            (handles[name],) = axes.plot(own.step, own["mean"], marker=dots, **style)
+            band = own["mean"] - own.sd, own["mean"] + own.sd
+            axes.fill_between(own.step, *band, color=style["color"], alpha=0.18, lw=0)
+        axes.set(xlabel="Step", ylabel=TITLES.get(metric, short(metric, 36)))
+    for axes in grid[len(metrics) :]:
+        axes.remove()
+    legend_above(figure, handles)

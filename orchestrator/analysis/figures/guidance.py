@@ -1,0 +1,33 @@
+"""Figure 6c: accuracy against the share of the loss that follows CLIP's image embeddings."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ..drawing import legend_above, line_style, marker, panels
+from ..findings import Findings
+from ..study import Need, Study, over_seeds, sweeps
+
+KEY = "image_guidance"
+NEED = Need("that differ in `image_guidance` alone", "figure6c", lambda each: KEY in each, [KEY])
+
+
+def guidance(study: Study) -> Findings:
+    every = study.cells()
+    if not (pools := [pool for own in sweeps(every, [KEY]) for pool in own]):
+        raise study.lacking()
+    labels, cells = study.labels(pools, without=[KEY]), [every[pool] for pool in pools]
+    table = pd.DataFrame(
+        {"series": labels[pool], KEY: pool.settings[KEY]} | over_seeds(every[pool].by_seed, 100)
+        for pool in sorted(pools, key=lambda pool: pool.settings[KEY])
+    )
+
+    def draw(figure: Figure) -> None:
+        ((axes,),), handles = panels(figure, 1, 1, 6, 3.4), {}
+        for at, (name, own) in enumerate(table.groupby("series", sort=False)):
+            style = line_style(at) | {"marker": marker(at), "capsize": 3}
+            handles[name] = axes.errorbar(own[KEY], own["mean"], own.sd.astype(float), **style)[0]
+        axes.set(xlabel="Share of image guidance", ylabel="Target accuracy (%)")
+        legend_above(figure, handles)
+
+    notes = study.notes(cells)
+    return Findings(study.subject, {"figure": draw}, {"numbers": table}, notes, study.ids(cells))

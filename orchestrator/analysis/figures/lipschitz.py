@@ -1,0 +1,65 @@
+"""Figure 2c: how sharply each model's embedding reacts to its input, on the unseen domain."""
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ...finished import FinishedTrial
+from ..drawing import grouped_bars, legend_above, panels
+from ..estimators.lipschitz import local_lipschitz
+from ..findings import Findings
+from ..images import draw, identity, measure_images
+from ..memory import remembered
+from ..study import Need, Study, over_seeds
+
+NEED = Need("with their weights", "figure2c")
+# Two backward graphs of a ViT-B take about half a gigabyte for each image.
+IMAGES_AT_ONCE = 4
+METHOD = (
+    "The spectral norm of the Jacobian of the unit-length embedding, with respect to pixels in "
+    "[0, 1], averaged over up to {} images of each target. Lower is smoother."
+)
+
+
+def lipschitz(study: Study, count: int, device: torch.device) -> Findings:
+    cells = study.cells()
+    labels = study.labels(cells, without=("backbone", "weights_sha256"))
+    measured, rows = [], []
+    for pool, cell in cells.items():
+        backbone = study.names.value("backbone", pool.settings["backbone"])
+        place = {"backbone": backbone, "series": labels[pool]}
+        own = pd.concat(_constants(trial, count, device) for trial in study.trials(cell))
+        by_seed = own.groupby(["seed", "domain"]).lipschitz.mean().groupby("seed").mean()
+        measured.append(own.assign(**place))
+        rows.append(place | over_seeds(by_seed.to_dict()))
+    table = pd.DataFrame(rows)
+
+    def bars(figure: Figure) -> None:
+        ((axes,),) = panels(figure, 1, 1, 1.5 + 1.4 * table.backbone.nunique(), 3.4)
+        series = list(dict.fromkeys(table.series))
+        legend_above(figure, grouped_bars(axes, table, "backbone", "series", series))
+        axes.set(xlabel="Backbone", ylabel="Local Lipschitz constant")
+
+    tables = {"numbers": table, "images": pd.concat(measured)}
+    notes = [*study.notes(cells.values()), METHOD.format(count)]
+    return Findings(study.subject, {"figure": bars}, tables, notes, study.ids(cells.values()))
+
+
+def _constants(trial: FinishedTrial, count: int, device: torch.device) -> pd.DataFrame:
+    images = draw(trial.predictions.query("split == 'test'"), ["domain"], count)[["path", "domain"]]
+    paths, size = list(images.path), trial.settings["image_size"]
+
+    def compute() -> np.ndarray:
+        method = trial.load_method(device)
+
+        def measure(batch: Tensor) -> Tensor:
+            return local_lipschitz(lambda each: normalize(method.representation(each)), batch)
+
+        dataset = trial.dataset
+        return measure_images(trial.label, measure, dataset, paths, size, device, IMAGES_AT_ONCE)
+
+    constants = remembered(trial.workspace.cache, ["lipschitz", identity(trial), paths], compute)
+    return images.assign(trial_id=trial.id, seed=trial.settings["seed"], lipschitz=constants)

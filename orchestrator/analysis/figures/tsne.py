@@ -1,0 +1,81 @@
+"""Figure 5: inputs and two methods' features, for one class and for one domain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from ...finished import FinishedTrial
+from ..drawing import legend_beside, panels, scatter_groups, short
+from ..estimators.geometry import silhouette, tsne
+from ..findings import Findings
+from ..images import choose_classes, draw, identity, measure_images, named
+from ..memory import remembered
+from ..pairs import Pair
+from .embeddings import GROUPINGS, SILHOUETTE
+
+INPUT_SIZE = 32
+
+
+def side_by_side(
+    pair: Pair, classes: Sequence[str], domain: str | None, per_class: int, device: torch.device
+) -> Findings:
+    """The first of `classes` is shown across domains. Several also narrow the domain's row."""
+    trials = pair.trials[0]
+    # Neither model was trained on these.
+    unseen = trials[0].predictions[["path", "domain", "label"]]
+    unseen = unseen[unseen.path.isin(trials[1].predictions.path)]
+    every = sorted(set(unseen.label))
+    focus = named("class", classes[0], every) if classes else every[0]
+    shown, notes = choose_classes(classes if len(classes) > 1 else (), every)
+    domain = named(
+        "domain", domain or trials[0].settings["held_out"][0], sorted(set(unseen.domain))
+    )
+    in_domain = (unseen.domain == domain) & unseen.label.isin(shown)
+    images = draw(unseen[(unseen.label == focus) | in_domain], ["domain", "label"], per_class)
+    paths, cpu = list(images.path), torch.device("cpu")
+    pixels = measure_images("Inputs", torch.nn.Flatten(), trials[0].dataset, paths, INPUT_SIZE, cpu)
+    spaces = {"Input pixels": pixels - pixels.mean(axis=0)}
+    for label, trial in zip(pair.labels, trials, strict=True):
+        spaces[label] = _features(trial, paths, device)
+
+    views = {
+        "domain": (f"Class {focus}", images.label == focus),
+        "label": (f"Domain {domain}", (images.domain == domain) & images.label.isin(shown)),
+    }
+    points, scores = {}, {}
+    for key, (view, rows) in views.items():
+        for space, each in spaces.items():
+            x, y = tsne(each[rows]).T
+            points[key, space] = images[rows].assign(view=view, space=space, x=x, y=y)
+            scores[key, space] = silhouette(each[rows], images[key][rows].to_numpy())
+
+    def maps(figure: Figure) -> None:
+        for row, (key, (view, rows)) in zip(
+            panels(figure, 2, 3, 3.5, 3.2), views.items(), strict=True
+        ):
+            groups = sorted(set(images[key][rows]))
+            for axes, space in zip(row, spaces, strict=True):
+                handles = scatter_groups(axes, points[key, space], key, groups)
+                score = f"{short(view, 22)}: silhouette {scores[key, space]:.2f}"
+                axes.set_title(f"{short(space, 36)}\n{score}")
+            legend_beside(row[-1], handles, groups, GROUPINGS[key].title())
+
+    numbers = [(views[key][0], GROUPINGS[key], space, s) for (key, space), s in scores.items()]
+    tables = {
+        "numbers": pd.DataFrame(numbers, columns=["view", "by", "space", "silhouette"]),
+        "points": pd.concat(points.values()),
+    }
+    about = f"{trials[0].label}, against {trials[1].label}. Validation and target images only."
+    ids = [each.id for each in trials]
+    return Findings(pair.subject, {"figure": maps}, tables, [about, *notes, SILHOUETTE], ids)
+
+
+def _features(trial: FinishedTrial, paths: list[str], device: torch.device) -> np.ndarray:
+    def compute() -> np.ndarray:
+        embed, size = trial.load_method(device).representation, trial.settings["image_size"]
+        return measure_images(trial.label, embed, trial.dataset, paths, size, device)
+
+    return remembered(trial.workspace.cache, ["features", identity(trial), paths], compute)

@@ -1,0 +1,124 @@
+"""Some images of each class and domain, with their captions, as published encoders see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from trainer.data.catalogue import locate, read_dataset
+from trainer.data.dataset import Dataset
+from trainer.data.progress import counting
+from trainer.errors import InputError, unknown
+from trainer.models.backbone import load_backbone
+from trainer.models.teacher import Teacher
+from trainer.models.text_encoders import ENCODERS, TEXTS_AT_ONCE, embed_texts
+from trainer.models.weights import find_weights, resolve_model
+
+from ..workspace import Workspace
+from .captions import read_captions, write_captions
+from .images import by_path, choose_classes, draw, measure_images
+from .memory import remembered
+
+TEXT_ENCODERS = {"clip": "CLIP text", "minilm": "MiniLM", "mpnet": "MPNet"}
+IMAGE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class SampleRequest:
+    dataset: str
+    classes: Sequence[str]
+    per_class: int  # of each domain
+    captions: Path | None
+    captioner: str | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    dataset: Dataset
+    images: pd.DataFrame  # path, domain, label and perhaps caption
+    notes: list[str]
+    cache: Path
+    device: torch.device
+
+    @classmethod
+    def draw(cls, request: SampleRequest, workspace: Workspace, device: torch.device) -> Self:
+        if request.captions and request.captioner:
+            raise InputError("give --captions or --captioner, and not both.")
+        dataset = open_dataset(request.dataset, workspace)
+        classes, notes = choose_classes(request.classes, dataset.classes)
+        rows = by_path(dataset, lambda d: [(d.name, dataset.classes[at]) for at in d.labels])
+        images = pd.DataFrame(
+            [(k, *v) for k, v in rows.items()], columns=["path", "domain", "label"]
+        )
+        if request.captions:
+            captions = read_captions(request.captions.expanduser(), dataset)
+            images = images.assign(caption=images.path.map(captions)).dropna()
+        images = draw(images[images.label.isin(classes)], ["domain", "label"], request.per_class)
+        domains, found = images.domain.nunique(), images.label.nunique()
+        if min(domains, found) < 2:
+            raise InputError(
+                "this needs images of two domains and two classes, and those chosen"
+                f"{' that have captions' * bool(request.captions)} have {domains} and {found}."
+            )
+        if model := request.captioner:
+            images["caption"] = write_captions(model, dataset, images.path, device, workspace.cache)
+            notes.append(f"Captions are model-written, by {Path(model).name}.")
+        elif request.captions:
+            notes.append(f"Captions are from {request.captions.name}.")
+        else:
+            notes.append("Give --captions or --captioner to see text encoders too.")
+        name = Path(request.dataset).name
+        notes.insert(0, f"{name}: {len(images):,} images.")
+        return cls(name, dataset, images, notes, workspace.cache, device)
+
+    @property
+    def has_captions(self) -> bool:
+        return "caption" in self.images
+
+    def embed_images(self, backbone: str) -> np.ndarray:
+        """CLIP's image embeddings, or another backbone's pooled features."""
+        weights = find_weights(resolve_model(backbone, self.cache), self.cache, download=True)
+        assert weights is not None
+        paths = list(self.images.path)
+
+        def compute() -> np.ndarray:
+            embed = Teacher(load_backbone(weights, IMAGE_SIZE, 0).to(self.device)).embed
+            return measure_images(backbone, embed, self.dataset, paths, IMAGE_SIZE, self.device)
+
+        inputs = ["images", weights.model, weights.sha256, self.dataset.fingerprint, paths]
+        return remembered(self.cache, inputs, compute)
+
+    def embed_captions(self, encoder: str) -> np.ndarray:
+        return embed_sentences(encoder, list(self.images.caption), self.cache)
+
+
+def open_dataset(name: str, workspace: Workspace) -> Dataset:
+    source = locate(name, workspace.data, [Path.cwd()])
+    if source.root is None:
+        raise InputError(f"{name} is not in {workspace.data}. Run: orchestrate data get {name}")
+    return read_dataset(source, workspace.cache)
+
+
+def text_encoders(typed: Sequence[str]) -> list[str]:
+    """Those typed, else all."""
+    for each in typed:
+        if each not in TEXT_ENCODERS:
+            raise InputError(unknown("text encoder", each, TEXT_ENCODERS))
+    return list(dict.fromkeys(typed or TEXT_ENCODERS))
+
+
+def embed_sentences(encoder: str, texts: list[str], cache: Path) -> np.ndarray:
+    def compute() -> np.ndarray:
+        parts = []
+        with counting(TEXT_ENCODERS[encoder], len(texts), "texts") as advance:
+            for start in range(0, len(texts), TEXTS_AT_ONCE):
+                parts.append(embed_texts(encoder, texts[start : start + TEXTS_AT_ONCE], cache))
+                advance(len(parts[-1]))
+        return torch.cat(parts).numpy()
+
+    return remembered(cache, ["texts", ENCODERS[encoder], texts], compute)

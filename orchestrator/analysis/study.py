@@ -1,0 +1,161 @@
+"""The finished trials that an analysis looks at, pooled and selected as in a report."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from trainer.errors import InputError
+
+from ..finished import FinishedTrial
+from ..grid import load_grid
+from ..lookup import resolve_grid
+from ..reporting.cells import Cell, Score, measure
+from ..reporting.leaderboard import all_pools
+from ..reporting.names import Names
+from ..reporting.pivot import check_keys, group, keep, scores_of
+from ..reporting.pooling import Pool, name_versions, pool_trials, telling_keys
+from ..reporting.report import Request
+from ..reporting.selection import Selector
+from ..reporting.statistics import error_bar
+from ..store import Store
+from ..workspace import Workspace
+
+MOST_SERIES = 24
+SPREAD = "Targets are averaged within each seed. Spread is the sample deviation over seeds."
+
+
+@dataclass(frozen=True)
+class Need:
+    """What an analysis asks of trials."""
+
+    what: str  # completes "This needs finished trials ..."
+    grid: str  # the shipped grid that has such trials
+    suits: Callable[[dict[str, Any]], Any] = lambda _: True
+    apart: Sequence[str] = ()  # settings to keep apart even where a grid searches them
+
+
+@dataclass
+class Study:
+    request: Request
+    workspace: Workspace
+    need: Need
+    subject: str = ""
+    names: Names = field(default_factory=lambda: Names(with_titles=True))
+    scores: list[Score] = field(default_factory=list)  # finished or not
+
+    @classmethod
+    def open(cls, request: Request, workspace: Workspace, need: Need) -> Self:
+        """The grid's trials that suit, or without a grid all that do in the results folder."""
+        study, store = cls(request, workspace, need), Store(workspace.results)
+        shown = [*request.where, *need.apart]
+        if request.grid:
+            grid = load_grid(request.grid, request.assignments)
+            trials, selector = (
+                resolve_grid(grid, workspace, store).trials,
+                Selector(store, "source", ()),
+            )
+            pools = pool_trials([trials], selector.results, shown)
+            study.subject, study.names = grid.name, Names(grid.file.labels, with_titles=True)
+        elif request.assignments:
+            raise InputError("--set changes a grid. To narrow the results folder, use --only.")
+        else:
+            pools, selector = all_pools(store, "source", shown)
+        if pools:
+            check_keys(request.where, pools)
+        suitable = [pool for pool in pools if need.suits(pool.settings)]
+        scores = scores_of(selector.select(suitable), ["test_acc"])
+        study.scores = keep(scores, request.where)
+        if scores and not study.scores:
+            raise InputError(f"--only leaves none of the trials {need.what}.")
+        name_versions(suitable)
+        return study
+
+    def lacking(self) -> InputError:
+        """Say which grid would bring the trials."""
+        problem = f"this needs finished trials {self.need.what}, and {self.workspace.results}"
+        if self.unfinished:
+            advice = f"{self._run_command} Or narrow it to the finished targets with --only."
+            return InputError(f"{problem} has too few: {self.unfinished:,} are missing. {advice}")
+        among = " among those chosen" if self.request.grid or self.request.only else ""
+        return InputError(
+            f"{problem} has none{among}. Run `orchestrate run grids/{self.need.grid}.yaml`, or a "
+            "grid like it on your own data. `orchestrate init DIR` writes the shipped grids."
+        )
+
+    @property
+    def unfinished(self) -> int:
+        return len(Cell(self.scores).missing)
+
+    def cells(self) -> dict[Pool, Cell]:
+        """The pools that have a seed with every target. Other seeds would skew their means."""
+        by_dataset = group(self.scores, lambda score: score.at("dataset"))
+        counts = {name: len({each.target for each in own}) for name, own in by_dataset.items()}
+        measured = {
+            pool: measure(own, counts[pool.settings["dataset"]])
+            for pool, own in group(self.scores, lambda score: score.pool).items()
+        }
+        if not (cells := {pool: cell for pool, cell in measured.items() if cell.by_seed}):
+            raise self.lacking()
+        return cells
+
+    def trials(self, cell: Cell) -> list[FinishedTrial]:
+        return self.selected(each for each in cell.scores if each.seed in cell.by_seed)
+
+    def selected(self, scores: Iterable[Score]) -> list[FinishedTrial]:
+        store, chosen = Store(self.workspace.results), (each.pick.candidate for each in scores)
+        results = {each.result["trial_id"]: each.result for each in chosen if each and each.result}
+        return [FinishedTrial(store.trial(i), each, self.workspace) for i, each in results.items()]
+
+    def ids(self, cells: Iterable[Cell]) -> list[str]:
+        return list(dict.fromkeys(trial.id for cell in cells for trial in self.trials(cell)))
+
+    def labels(self, pools: Iterable[Pool], without: Sequence[str] = ()) -> dict[Pool, str]:
+        """Just enough to tell pools apart. Those that differ only in `without` share a label."""
+        bare = {p: {k: v for k, v in p.settings.items() if k not in without} for p in pools}
+        distinct = {repr(sorted(each.items())): Pool(each) for each in bare.values()}
+        keys = telling_keys(list(distinct.values())) or ["method"]
+        labels = {
+            pool: self.names.place(tuple((key, each.get(key)) for key in keys)) or "default"
+            for pool, each in bare.items()
+        }
+        if len(distinct) > MOST_SERIES:
+            raise InputError(
+                f"{len(distinct)} configurations are too many for one figure. They differ in "
+                f"{', '.join(keys)}. Name a grid, or narrow them with --only KEY=VALUE."
+            )
+        return labels
+
+    def notes(self, cells: Iterable[Cell]) -> list[str]:
+        """What the figure is of, and what it lacks."""
+        cells = list(cells)
+        scores = [score for cell in cells for score in cell.scores]
+        shared = [(key, {each.at(key) for each in scores}) for key in ("dataset", "backbone")]
+        parts = [self.names.value(key, *values) for key, values in shared if len(values) == 1]
+        targets = dict.fromkeys(each.target.domain for each in scores)
+        parts.append(f"held out: {', '.join(targets)}" if len(targets) <= 6 else "every target")
+        counts = sorted({len(cell.by_seed) for cell in cells})
+        notes = [f"{'; '.join(parts)}; seeds: {' or '.join(map(str, counts))}.", SPREAD]
+        if self.unfinished:
+            notes.append(f"Incomplete: {self.unfinished:,} trials are missing. {self._run_command}")
+        elif left_out := len({each.pool for each in self.scores} - self.cells().keys()):
+            notes.append(f"Left out, as they lack a target that others have: {left_out}.")
+        return notes
+
+    @property
+    def _run_command(self) -> str:
+        if not self.request.grid:
+            return "`orchestrate status` lists them. Run their grids."
+        options = [word for each in self.request.assignments for word in ("--set", each)]
+        return f"Run `orchestrate run {shlex.join([str(self.request.grid), *options])}`."
+
+
+def over_seeds(by_seed: dict[int, float], scale: float = 1) -> dict[str, Any]:
+    values = [scale * each for each in by_seed.values()]
+    return {"mean": sum(values) / len(values), "sd": error_bar(values, "sd"), "seeds": len(values)}
+
+
+def sweeps(pools: Iterable[Pool], keys: Sequence[str]) -> list[list[Pool]]:
+    """Groups of two pools or more that differ in these settings alone."""
+    alike = group(pools, lambda pool: repr(sorted((pool.settings | dict.fromkeys(keys)).items())))
+    return [own for own in alike.values() if len(own) > 1]
