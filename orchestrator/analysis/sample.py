@@ -25,6 +25,7 @@ from .memory import remembered
 
 TEXT_ENCODERS = {"clip": "CLIP text", "minilm": "MiniLM", "mpnet": "MPNet"}
 IMAGE_SIZE = 224
+MOST_LETTERS = 250  # of English, which fit in CLIP's 77 tokens
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Sample:
             notes.append(f"Captions are from {request.captions.name}.")
         else:
             notes.append("Give --captions or --captioner to see text encoders too.")
+        if cut := sum(len(each) > MOST_LETTERS for each in images.get("caption", ())):
+            notes.append(f"{cut:,} captions are cut to their first {MOST_LETTERS} letters.")
         name = Path(request.dataset).name
         notes.insert(0, f"{name}: {len(images):,} images.")
         return cls(name, dataset, images, notes, workspace.cache, device)
@@ -94,7 +97,8 @@ class Sample:
         return remembered(self.cache, inputs, compute)
 
     def embed_captions(self, encoder: str) -> np.ndarray:
-        return embed_sentences(encoder, list(self.images.caption), self.cache)
+        texts = [each[:MOST_LETTERS] for each in self.images.caption]
+        return embed_sentences(encoder, texts, self.cache)
 
 
 def open_dataset(name: str, workspace: Workspace) -> Dataset:

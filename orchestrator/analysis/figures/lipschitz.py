@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...finished import FinishedTrial
+from ...reporting.pivot import group
 from ..drawing import grouped_bars, legend_above, panels
 from ..estimators.lipschitz import local_lipschitz
 from ..findings import Findings
@@ -26,7 +27,9 @@ METHOD = (
 
 def lipschitz(study: Study, count: int, device: torch.device) -> Findings:
     cells = study.cells()
-    labels = study.labels(cells, without=("backbone", "weights_sha256"))
+    # Within a backbone, or its own learning rate would seem to tell them apart.
+    rivals = group(cells, lambda pool: pool.settings["backbone"]).values()
+    labels = {pool: label for own in rivals for pool, label in study.labels(own).items()}
     measured, rows = [], []
     for pool, cell in cells.items():
         backbone = study.names.value("backbone", pool.settings["backbone"])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trainer.data.benchmarks import find_benchmark
+from trainer.data.catalogue import locate
 from trainer.errors import InputError
 from trainer.settings import CLASS_SLOT
 
@@ -61,7 +61,8 @@ def neighbours(
 
 def _class_names(name: str, workspace: Workspace) -> dict[str, str]:
     """Each class as prompts spell it. A benchmark's are known without its images."""
-    if benchmark := find_benchmark(name):
+    source = locate(name, workspace.data, [Path.cwd()])
+    if source.root is None and (benchmark := source.like):
         return {each: benchmark.prompt_name(each) for each in benchmark.classes}
     dataset = open_dataset(name, workspace)
     return dict(zip(dataset.classes, dataset.class_names, strict=True))

@@ -25,7 +25,15 @@ NEED = Need(
 )
 BASELINES = Need("of other methods", "table1", lambda settings: KEYS[0] not in settings)
 # What a baseline must share with the sweep to stand beside it.
-SHARED = ("data_fingerprint", "backbone", "pretrained", "image_size", "test_split")
+SHARED = (
+    "data_fingerprint",
+    "backbone",
+    "pretrained",
+    "image_size",
+    "test_split",
+    "holdout_fraction",
+    "official_split",
+)
 CHOICE = "The best cell would be a choice made on the target: use the one that validates best."
 
 
@@ -89,7 +97,14 @@ def _box(axes: Axes, own: pd.DataFrame) -> dict[str, Any]:
 def _best_baseline(others: Study, cell: Cell) -> dict[str, Any]:
     """Among the methods measured here on the same targets, data, backbone and input size."""
     targets, place = {each.target for each in cell.scores}, cell.scores[0].place(SHARED)
-    alike = (s for s in others.scores if s.target in targets and s.place(SHARED) == place)
+    is_open = bool(cell.scores[0].at("open_set"))
+    alike = (
+        each
+        for each in others.scores
+        if each.target in targets
+        and each.place(SHARED) == place
+        and bool(each.at("open_set")) == is_open
+    )
     means = [
         (100 * mean, others.names.value("method", pool.settings["method"]))
         for pool, scores in group(alike, lambda score: score.pool).items()
