@@ -1,13 +1,16 @@
 """Sheets as LaTeX tables for pdflatex. They need the packages booktabs and graphicx."""
 
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .sheets import Line, Sheet, Text
 
 LINES_A_PAGE = 32
+COLUMNS_A_PAGE = 7  # of figures. More would have to shrink beyond reading.
 
 SYMBOLS = {
     **{each: f"\\{each}" for each in "#$%&_{}"},
@@ -97,8 +100,25 @@ def _pages(sheet: Sheet) -> list[list[str]]:
     return pages
 
 
-def _tables(sheet: Sheet) -> Iterator[str]:
-    for page, rows in enumerate(_pages(sheet)):
+def _narrowed(sheet: Sheet) -> Iterator[Sheet]:
+    """A wide sheet in parts. Columns under one heading stay together if they can."""
+    count = len(sheet.headings)
+    width = math.ceil(count / math.ceil(count / COLUMNS_A_PAGE))
+    together = next(sheet.spans(), [("", count)])[0][1]
+    if together <= COLUMNS_A_PAGE < count:
+        width = COLUMNS_A_PAGE // together * together
+    for start in range(0, count, width):
+        kept = slice(start, start + width)
+        blocks = {
+            heading: [Line(line.labels, line.texts[kept]) for line in lines]
+            for heading, lines in sheet.blocks.items()
+        }
+        yield replace(sheet, headings=sheet.headings[kept], blocks=blocks)
+
+
+def _tables(whole: Sheet) -> Iterator[str]:
+    pages = ((sheet, rows) for sheet in _narrowed(whole) for rows in _pages(sheet))
+    for page, (sheet, rows) in enumerate(pages):
         notes = "".join(f"{escape(note)}\\par\n" for note in sheet.notes)
         parts = [
             r"\begin{table}[htbp]",

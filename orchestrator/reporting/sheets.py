@@ -181,7 +181,8 @@ class _Writer:
         if self.differences:
             notes.append(
                 f"Δ is measured minus quoted. {DIFFERENT} marks a gap beyond the seeds' noise "
-                f"(95%, corrected for {self.differences} comparisons)."
+                f"(95%, corrected for {self.differences} comparisons). Few seeds leave even a "
+                "wide gap unmarked, which does not mean that the figures agree."
             )
         notes += [f"{mark} {note}" for note, mark in self.footnotes.items()]
         if self.unlike:

@@ -94,6 +94,17 @@ def test_every_shipped_table_compiles_inside_a_paper(orchestrate):
     assert "CLIPCEIL" in text and "(continued)" in text
 
 
+@pytest.mark.parametrize(
+    ("name", "widths"), [("table2", [7, 7]), ("table3", [6, 3]), ("table-iii", [5, 4])]
+)
+def test_a_wide_table_is_split_and_loses_no_figure(orchestrate, name, widths):
+    grid = ROOT / f"grids/{name}.yaml"
+    text = orchestrate("report", grid, "--format", "latex").stdout
+    assert list(map(len, re.findall(r"begin{tabular}{l+(c+)}", text))) == widths
+    quoted = [float(row["quoted"]) for row in records(orchestrate, "report", grid) if row["quoted"]]
+    assert sorted(map(float, re.findall(r"textit{([\d.]+)}", text))) == sorted(quoted)
+
+
 def test_a_cell_opens_onto_its_trials_in_chromium(orchestrate, grid):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
