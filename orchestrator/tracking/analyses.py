@@ -4,13 +4,13 @@ from pathlib import Path
 
 from trainer.files import hash_value
 
-from .content import Content
+from .content import Content, Opening
 
 
 class Analyses:
     name = "analysis"
     key_tag = "analysis_id"
-    columns: tuple[str, ...] = ()
+    opening = Opening()
 
     def __init__(self, results: Path) -> None:
         self.root = results / "analysis"

@@ -38,12 +38,23 @@ class Content:
     files: dict[str, Path] | None = None  # by their path among the run's artifacts
 
 
+@dataclass(frozen=True)
+class Opening:
+    """What an experiment's page shows, until the user chooses otherwise."""
+
+    metrics: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()
+    curves: tuple[str, ...] = ()  # the first charts, and then the bars
+    bars: tuple[str, ...] = ()
+    best_first: str | None = None  # the metric to sort by
+
+
 class View(Protocol):
     """A part of the results folder, shown as one experiment."""
 
     name: str
     key_tag: str  # the tag by whose value a run is known
-    columns: tuple[str, ...]  # those that the dashboard opens with
+    opening: Opening
 
     def look(self) -> str:
         """Cheap. A text that changes whenever a mark does."""

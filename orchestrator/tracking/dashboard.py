@@ -18,6 +18,7 @@ from filelock import SoftFileLease, Timeout
 
 from trainer.errors import InputError
 
+from .content import Opening
 from .destination import (
     LEASE_SECONDS,
     Destination,
@@ -29,8 +30,8 @@ from .ledger import read_ledger, write_ledger
 from .mirror import SECONDS_BETWEEN_PASSES, Mirror, Outcome
 
 USUAL_PORT = 5050  # macOS has a use for MLflow's own 5000
-# Longer than a run's pass, even one that has to make the store or waits for a lock.
-LEASE_WAIT_SECONDS = 3 * LEASE_SECONDS
+# Long enough for the lease of a dashboard that has crashed to lapse.
+LEASE_WAIT_SECONDS = 2 * LEASE_SECONDS
 
 TAKEN_OVER = "another process has taken over the store, or `tracking/` was deleted."
 
@@ -71,8 +72,8 @@ def serve(destination: Destination, port: int | None, browser: bool, say: Say) -
             link, wait = f"{destination.address}/{page}", threading.Event().wait
             say("Mirroring to this server until Ctrl-C.")
         else:
-            columns = {each.id: view.columns for view, each in experiments.items()}
-            root, wait = _local_server(mirror, listener, columns, say)
+            openings = {each.id: view.opening for view, each in experiments.items()}
+            root, wait = _local_server(mirror, listener, openings, say)
             link = root + page
         with (
             _mirroring_meanwhile(mirror),
@@ -86,7 +87,7 @@ def serve(destination: Destination, port: int | None, browser: bool, say: Say) -
 
 
 def _local_server(
-    mirror: Mirror, listener: socket.socket, columns: dict[str, tuple[str, ...]], say: Say
+    mirror: Mirror, listener: socket.socket, openings: dict[str, Opening], say: Say
 ) -> tuple[str, Callable[..., Any]]:
     """The UI's address, and the function that serves it."""
     import uvicorn
@@ -100,7 +101,7 @@ def _local_server(
         from .page import index_page
 
     gate = Gate(
-        index_page(columns), lambda: still_holds(mirror.lease) and not destination.is_missing
+        index_page(openings), lambda: still_holds(mirror.lease) and not destination.is_missing
     )
     say(
         f"The dashboard of {destination.results} is at this link. Whoever has it can get in.\n"
@@ -141,22 +142,30 @@ def _only_mirror(destination: Destination, say: Say) -> Iterator[Mirror]:
             signal.signal(stop, signal.default_int_handler)
     lease = destination.lease(on_loss=lambda: os.kill(os.getpid(), signal.SIGTERM))
     try:
-        with suppress(Timeout):
-            lease.acquire(timeout=SECONDS_BETWEEN_PASSES)
-        if not lease.is_locked:
-            say(f"Waiting for {_holder(lease)}, which is using MLflow's store.")
-            lease.acquire(timeout=LEASE_WAIT_SECONDS)
-    except Timeout:
-        raise TrackingError(
-            f"MLflow's store is still in use by {_holder(lease)}. "
-            "If that is another dashboard, use it or stop it."
-        ) from None
+        _take(lease, destination.ledger.with_suffix(".dashboard"), say)
     except OSError as error:
         raise InputError(f"The dashboard must write in {destination.results}: {error}") from error
     try:
         yield Mirror(destination, lease)
     finally:
         lease.release()
+
+
+def _take(lease: SoftFileLease, last_dashboard: Path, say: Say) -> None:
+    """Wait for a run's pass however slow it is, but not for another dashboard."""
+    with suppress(Timeout):
+        lease.acquire(timeout=SECONDS_BETWEEN_PASSES)
+    if not lease.is_locked:
+        say(f"Waiting for {_holder(lease)}, which is using MLflow's store.")
+    while not lease.is_locked:
+        try:
+            lease.acquire(timeout=LEASE_WAIT_SECONDS)
+        except Timeout:
+            if last_dashboard.exists() and last_dashboard.read_text() == _holder(lease):
+                raise TrackingError(
+                    f"Another dashboard has this folder: {_holder(lease)}. Use it, or stop it."
+                ) from None
+    last_dashboard.write_text(_holder(lease))
 
 
 def _holder(lease: SoftFileLease) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from trainer.files import hash_value
 
 from ..store import Store
-from .content import Content, as_texts, valid_name
+from .content import Content, Opening, as_texts, valid_name
 from .watcher import FINISHED, Watcher
 
 if TYPE_CHECKING:
@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 class Standings:
     name = "leaderboard"
     key_tag = "leaderboard_row"
-    columns: tuple[str, ...] = (
-        *(f"metrics.`{key}`" for key in ("rank", "mean", "std", "seeds")),
-        *(f"params.`{key}`" for key in ("dataset", "method", "backbone")),
+    opening = Opening(
+        metrics=("rank", "mean", "std", "seeds"),
+        params=("dataset", "method", "backbone", "variant"),
+        bars=("mean",),
+        best_first="mean",
     )
 
     def __init__(self, watcher: Watcher) -> None:

@@ -1,6 +1,7 @@
 """A run for each trial that has started."""
 
 from collections.abc import Iterator
+from colorsys import hsv_to_rgb
 from datetime import datetime
 from statistics import fmean
 from typing import Any
@@ -10,11 +11,11 @@ from trainer.record import Row
 from trainer.settings import flat_settings
 
 from ..privacy import short_name
-from ..store import PlannedTrial
-from .content import Content, Point, as_texts, valid_name
+from .content import Content, Opening, Point, as_texts, valid_name
 from .watcher import Watcher
 
 POINTS_PER_CURVE = 200
+GOLDEN_TURN = 0.382
 
 # A pending trial that has a run was interrupted.
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "failed": "FAILED", "pending": "KILLED"}
@@ -24,9 +25,11 @@ RESULT_TAGS = ("hardware", "precision_used", "ranks", "resumed_from_step", "data
 class Trials:
     name = "trials"
     key_tag = "trial_id"
-    columns: tuple[str, ...] = (
-        *(f"metrics.`{key}`" for key in ("loss", "val_acc", "selected_val_acc", "test_acc")),
-        *(f"params.`{key}`" for key in ("dataset", "backbone", "method", "held_out", "seed")),
+    opening = Opening(
+        metrics=("loss", "val_acc", "selected_val_acc", "test_acc"),
+        params=("dataset", "backbone"),  # the name shows the others, and more would not fit
+        curves=("loss", "val_acc"),
+        bars=("test_acc",),
     )
 
     def __init__(self, watcher: Watcher) -> None:
@@ -45,7 +48,7 @@ class Trials:
         result = read_json(files.result) if state == "finished" else None
         settings = (result or read_json(files.spec))["settings"]
         content = Content(
-            name=PlannedTrial(key, _short_names(settings)).label,
+            name=_run_name(settings),
             status=STATUS[state],
             params=as_texts(flat_settings(settings)),
             points=list(curve_points(files.read_metrics(), settings.get("steps") or 0)),
@@ -56,6 +59,8 @@ class Trials:
             content.ended = None
         elif state == "failed":
             content.tags = as_texts({"error": read_json(files.failure)["error"]})
+        if (position := self.watcher.positions.get(key)) is not None:
+            content.tags["mlflow.runColor"] = _colour(position)
         return content
 
 
@@ -70,9 +75,18 @@ def curve_points(rows: list[Row], steps: int) -> Iterator[Point]:
                     yield Point(valid_name(key), step, value)
 
 
-def _short_names(settings: dict[str, Any]) -> dict[str, Any]:
-    """In a narrow column, a path would hide the rest of the run's name."""
-    return settings | {key: short_name(settings[key]) for key in ("dataset", "backbone", "method")}
+def _run_name(settings: dict[str, Any]) -> str:
+    """Columns and legends show only its start, so what tells most trials apart goes first."""
+    names = {key: short_name(settings[key]) for key in ("dataset", "backbone", "method")}
+    return "{method} →{held_out} seed {seed} {dataset} {backbone}".format_map(
+        flat_settings(settings) | names
+    )
+
+
+def _colour(position: int) -> str:
+    """Neighbours in a grid get distant hues. MLflow's random colours often coincide."""
+    channels = hsv_to_rgb((0.6 + position * GOLDEN_TURN) % 1, 0.75, 0.65 if position % 2 else 0.9)
+    return "#" + bytes(round(255 * each) for each in channels).hex()
 
 
 def _add_result(content: Content, result: dict[str, Any]) -> None:

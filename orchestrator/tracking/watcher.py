@@ -26,6 +26,7 @@ class Watcher:
         self.marks: dict[str, str] = {}
         self.unswept: deque[str] = deque()
         self.grids: list[list[str]] = []
+        self.positions: dict[str, int] = {}  # of each trial in its grid
         self.grids_changed = 0
         self.grids_version = ""
 
@@ -52,6 +53,7 @@ class Watcher:
         changed = folder.stat().st_mtime_ns if folder.exists() else 0
         if changed != self.grids_changed:
             self.grids = [[t.id for t in grid.trials if t.id] for grid in self.store.grids()]
+            self.positions = {each: at for grid in self.grids for at, each in enumerate(grid)}
             # Every run rewrites its grid's file, mostly with the same content.
             self.grids_version = hash_value(sorted(map(hash_file, folder.glob("*.json"))))
             self.grids_changed = changed

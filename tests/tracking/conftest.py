@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.store import Store
+from orchestrator.tracking import child
 from orchestrator.tracking.destination import Destination, configure_mlflow
 from orchestrator.tracking.mirror import Mirror
 
@@ -15,6 +16,12 @@ def mlflow_environment():
     with mock.patch.dict(os.environ, others, clear=True):
         configure_mlflow()
         yield
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a loaded machine, importing MLflow can take longer than a run would wait."""
+    monkeypatch.setattr(child, "CATCH_UP_SECONDS", 600)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -12,7 +13,9 @@ import psutil
 import pytest
 import requests
 
+from orchestrator.tracking import dashboard as serving
 from orchestrator.tracking import mirroring
+from orchestrator.tracking.destination import Destination
 
 from ..support import Command
 from .support import (
@@ -95,7 +98,7 @@ def test_the_link_opens_the_runs_and_the_page_asks_no_other_site(served):
     with browser_page() as page:
         page.on("request", lambda request: asked.append(request.url))
         page.goto(link)
-        page.get_by_role("link", name="pacs resnet50 erm →art seed 0").wait_for()
+        page.get_by_role("link", name="erm →art seed 0 pacs resnet50").wait_for()
         page.get_by_role("columnheader", name="test_acc").first.wait_for()
     assert {url for url in asked if not url.startswith(link.partition("#")[0])} == set()
 
@@ -105,6 +108,26 @@ def test_a_database_deleted_under_it_comes_back(served):
     (results / "mlflow.db").unlink()
     search = f"{link.partition('#')[0]}{API}/runs/search"
     wait_for(lambda: "FINISHED" in requests.post(search, json={"experiment_ids": ["1"]}).text)
+
+
+def test_it_waits_out_a_run_s_slow_pass_but_not_another_dashboard(results, monkeypatch):
+    monkeypatch.setattr(serving, "SECONDS_BETWEEN_PASSES", 0)
+    monkeypatch.setattr(serving, "LEASE_WAIT_SECONDS", 0)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    destination, said = Destination.of(results), []
+    run = destination.lease()
+    run.acquire()
+
+    def end_the_pass_later(line):
+        said.append(line)
+        threading.Timer(0.3, run.release).start()
+
+    serving.sync(destination, end_the_pass_later)
+    assert said[0].startswith(f"Waiting for process {os.getpid()} on ")
+    assert said[1] == "MLflow holds 0 trials."
+    # This process is now on record as the dashboard.
+    with destination.lease(), pytest.raises(serving.TrackingError, match="Another dashboard"):
+        serving.sync(destination, said.append)
 
 
 def test_a_port_in_use_is_bad_input(orchestrate):

@@ -65,6 +65,15 @@ def test_a_row_that_becomes_incomplete_loses_its_mean_and_rank(results, mirror):
     assert standings(mirror)["pacs resnet50 erm"]["mean"] == pytest.approx(0.6)
 
 
+def test_a_grid_s_trials_have_colours_of_their_own(results, mirror):
+    trials = [finish(queue(results, f"t{seed}", seed=seed)) for seed in range(3)]
+    planned = [PlannedTrial(each.folder.name, read_json(each.spec)["settings"]) for each in trials]
+    mirror.watcher.store.save_grid(StoredGrid("grid", "", {}, planned))
+    catch_up(mirror)
+    colours = {run.data.tags["mlflow.runColor"] for run in runs(mirror.destination.uri, "trials")}
+    assert len(colours) == 3
+
+
 def test_an_analysis_run_holds_what_its_folder_holds(results, mirror, tmp_path):
     name = "Ann's t-SNE, 50%"
     folder, first = results / "analysis" / name, {"a.png": b"1", "data/b.csv": b"2"}
