@@ -6,9 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.grid import load_grid
+from orchestrator.planning import Plan
 from orchestrator.search import Search
-from orchestrator.store import Store
+from orchestrator.store import Store, StoredGrid
+from orchestrator.workspace import Workspace
 
+from ..support import TINY, train
 from .support import PACS, fill, means, records, write_grid
 
 TWO_RATES = [{"over": {"lr": [0.1, 0.2]}}]
@@ -190,3 +194,24 @@ def test_a_rule_is_refused_without_its_records(orchestrate, rule):
     grid = write_grid(orchestrate)
     fill(orchestrate, grid, lambda s: 0.5)
     assert f"rule: {rule}" in orchestrate("report", grid, "--select", rule, expect=2).stderr
+
+
+def test_the_other_rules_read_what_the_trainer_writes(orchestrate, images):
+    path = write_grid(
+        orchestrate,
+        grid={"dataset": str(images), "backbone": TINY["backbone"], "held_out": "art", "seed": 0},
+        settings=TINY | {"eval_every": 2},
+        selection={"rule": "leave_one_out"},
+    )
+    grid, store = load_grid(path), Store(orchestrate.results)
+    plan = Plan(grid, Workspace.at(store.root, cache=orchestrate.cache), fetch=False)
+    curves = {}
+    for spec in plan.specs.values():
+        metrics = pd.read_parquet(train(spec, store.trial(spec.id).folder).metrics)
+        curves[spec.settings["held_out"][-1]] = 100 * metrics.set_index("step")
+    store.save_grid(StoredGrid(grid.name, grid.digest, {}, plan.trials))
+
+    target = curves["art"]["test_acc/art"]
+    best = sum(curves[name][f"test_acc/{name}"] for name in ("photo", "sketch")).idxmax()
+    assert means(orchestrate, path) == pytest.approx({"art": target[best]})
+    assert means(orchestrate, path, "--select", "oracle") == pytest.approx({"art": target[6]})
