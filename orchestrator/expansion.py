@@ -228,7 +228,7 @@ class _Expander:
         def condition(entries: list[Entry]) -> Condition:
             targets = only("held_out", entries)
             groups = {e.key: [_published(v, source) for v in e.values] for e in targets}
-            listed = typed(entries) | groups
+            listed: dict[str, list[Any]] = typed(entries) | groups
             for key in listed.keys() & NAMED:
                 listed[key] = [each for name in listed[key] for each in self._spellings(key, name)]
             return [(entry.key, listed[entry.key], entry.is_negated) for entry in entries]

@@ -6,7 +6,7 @@ wanted, and a domain named `no` or `010` keeps its name.
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, cast, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -121,7 +121,7 @@ def _checked(event: yaml.Event) -> yaml.Event:
         problem = f"{event.value:.80} has curly quotes, which YAML keeps. Use straight ones"
     else:
         return event
-    raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(yaml.Mark, event.start_mark))
 
 
 def _check_size(events: Iterable[yaml.Event], origin: str) -> None:

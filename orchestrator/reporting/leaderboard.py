@@ -92,7 +92,7 @@ def _one_name_each(lists: list[list[PlannedTrial]], results: Results) -> list[li
     for key, identity in (("dataset", "data_fingerprint"), ("backbone", "model")):
         spellings = {(r.get(identity), short_name(r["settings"][key])) for r in results.values()}
         by_identity = group((each for each in spellings if each[0]), lambda each: each[0])
-        shortest = {
+        shortest: dict[Any, str] = {
             meant: min((name for _, name in names), key=lambda name: (len(name), name))
             for meant, names in by_identity.items()
             if len(names) > 1

@@ -109,7 +109,7 @@ def _columns(scores: list[Score], layout: Layout) -> list[Column]:
     first_seen = {pair: at for at, place in reversed(list(enumerate(places))) for pair in place}
     places.sort(key=lambda place: [first_seen[pair] for pair in place])
     averages = layout.average and layout.columns[-1] in ("dataset", "held_out")
-    columns = []
+    columns: list[Column] = []
     for head, members in group(places, lambda place: place[:-1]).items():
         columns += map(Column, members)
         names = {unversioned(str(place[-1][1])) for place in members}

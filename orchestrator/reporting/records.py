@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from typing import Any
 
 from .cells import Cell, Column, Row, Table, Target
@@ -43,7 +44,7 @@ def place_record(table: Table, row: Row, column: Column, report: Report) -> Reco
     return record
 
 
-def aligned(records: list[tuple[Record, ...]]) -> list[Record]:
+def aligned(records: Sequence[tuple[Record, ...]]) -> list[Record]:
     """Join each record's parts, with every record's keys, and each part's keys side by side."""
     keys = dict.fromkeys(k for parts in zip(*records, strict=True) for p in parts for k in p)
     return [keys | {key: value for part in each for key, value in part.items()} for each in records]

@@ -12,14 +12,17 @@ from .support import records
 GRIDS = {path.stem: path for path in sorted((ROOT / "grids").glob("*.yaml"))}
 PAPER = [name for name in GRIDS if name.startswith(("table", "figure", "appendix", "domainnet"))]
 
-SHRUNK = {key: value for key, value in TINY.items() if key not in ("method", "lr")} | {
+# Setting `lr` stops the baselines' searches; that of appendix C stays.
+SHRUNK = {key: value for key, value in TINY.items() if key != "method"} | {
     "steps": 2,
+    "batch_per_domain": 1,
     "seed": 0,
     "held_out": "sketch",
     "keep_weights": False,
 }
-# Table 5 works on CLIP alone. Setting `lr` stops a search; that of appendix C stays.
-OWN = {"table5": {"backbone": "clip_vit_b16"}, "table-ii": {"lr": 1e-4}}
+OWN = {"table5": {"backbone": "clip_vit_b16"}}  # its methods work on CLIP alone
+# These hold all the shrunk trials of some others, which then need not start Ray.
+FIRST = ["table1", "appendix-c", "table4b", "figure6c"]
 
 
 def trials(orchestrate, name, *arguments):
@@ -65,7 +68,7 @@ def shared(tmp_path_factory, cache, images):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*PAPER, "quickstart"])
+@pytest.mark.parametrize("name", dict.fromkeys([*FIRST, *PAPER, "quickstart"]))
 def test_each_runs_and_reports_when_shrunk(shared, name):
     """This needs the weights of CLIP, MiniLM and MPNet, and downloads them if it must."""
     values = SHRUNK | {"dataset": shared.images} | OWN.get(name, {})
