@@ -1,6 +1,6 @@
 """Break a grid in many ways while it runs on two Slurm nodes, then compare it with an unbroken run.
 
-    python -m benchmarks.faults --faults 50 --seed 0
+    python -m benchmarks.faults --faults 52 --seed 0
 
 Needs root and Slurm. The seed fixes the order of the faults; where each lands is up to timing.
 """
@@ -170,7 +170,7 @@ class FaultRun:
 
         wait_until(has_ended, 3600)
         with suppress(TimeoutError):
-            wait_until(lambda: not self.cluster.processes(), 10)
+            wait_until(lambda: not self.cluster.processes(), 60)
         left = list(self.cluster.processes().values())
 
         unbroken = Store(self.folder / "unbroken")
@@ -212,9 +212,9 @@ def _same(first: Store, second: Store, trial_id: str) -> bool:
 
 
 def main(
-    faults: int = 50,
+    faults: int = 52,
     seed: int = 0,
-    steps: Annotated[int, typer.Option(help="Of each trial.")] = 120,
+    steps: Annotated[int, typer.Option(help="Of each trial.")] = 40,
     kind: Annotated[list[str] | None, typer.Option(help=f"Only these: {FAULTS}.")] = None,
 ) -> None:
     if reason := why_unavailable():

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import IO, Any
@@ -54,7 +54,7 @@ def supervise(
     ray_address: str | None = None,
 ) -> None:
     """The first host is Ray's head. Any of `signals`, or a cancellation, stops with checkpoints."""
-    supervisor = _Supervisor(launch, hosts, signals, console.print, ray_address)
+    supervisor = _Supervisor(launch, hosts, signals, console, ray_address)
     with suppress(_StoppedError), ExitStack() as stack:
         with suppress(OSError):  # a killed attempt of this job may still seem to hold it
             stack.enter_context(claim_on(launch))
@@ -115,8 +115,12 @@ class _Supervisor:
     launch: Launch
     hosts: Sequence[Host]
     signals: list[int]
-    say: Callable[[str], None]
+    console: Console
     ray_address: str | None
+
+    def say(self, line: str) -> None:
+        with suppress(OSError):  # the job's log is on a full disk, or the terminal has closed
+            self.console.print(line)
 
     def should_stop(self) -> bool:
         return bool(self.signals) or self.launch.is_cancelled

@@ -17,7 +17,7 @@ TRACE = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendt
 
 
 class Brake:
-    """While it is on, a step of the troubled method takes a second."""
+    """While it is on, a step of the troubled method takes seconds, so a trial lasts minutes."""
 
     def __init__(self, folder):
         self.path = folder / "brake"
@@ -52,13 +52,13 @@ def await_steps(orchestrate, trial_count=1, beyond=0):
 
 
 @contextmanager
-def started(orchestrate, *arguments, env=None):
+def started(orchestrate, *arguments, env=None, stderr=subprocess.PIPE):
     """`orchestrate` in the background, leading a process group as it would in a shell."""
     with subprocess.Popen(
         orchestrate.argv(*arguments),
         cwd=orchestrate.folder,
         env=orchestrate.environment | (env or {}),
-        stderr=subprocess.PIPE,
+        stderr=stderr,
         text=True,
         process_group=0,
     ) as process:

@@ -23,7 +23,7 @@ class Troubled(ERM):
         trouble, losses = self.settings.trouble, super().losses(outputs, labels)
         rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
         if Path(os.environ.get("TROUBLED_BRAKE", "/nowhere")).exists():
-            time.sleep(1)
+            time.sleep(3)
         if trouble == f"bug on rank {rank}":
             print("a last word")
             raise KeyError("the real error")

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -43,11 +44,12 @@ def _requeue(launch: Launch, job_id: str, made_progress: bool, console: Console)
         return
     tally = launch.folder / "fruitless.json"
     fruitless = 0 if made_progress else (read_json(tally) or 0) + 1
-    write_json(tally, fruitless)
     if fruitless >= MOST_FRUITLESS_ATTEMPTS:
         console.print(f"No checkpoint in {fruitless} attempts, so no requeue. Ask for more time.")
         return
-    console.print("Requeueing the job, which will resume from the checkpoints.")
+    with suppress(OSError):  # the disk may have room again by the next attempt
+        write_json(tally, fruitless)
+        console.print("Requeueing the job, which will resume from the checkpoints.")
     ask("scontrol", "requeue", job_id)
 
 
