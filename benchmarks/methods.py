@@ -19,10 +19,10 @@ from trainer.trial import run_trial
 from .published import CACHE, published_spec
 
 SMALL: dict[str, Any] = {"backbone": "resnet18.a1_in1k", "image_size": 64, "batch_per_domain": 8}
-SHORT = SMALL | {"steps": 100, "eval_every": 50, "lr": 1e-4, "head_lr": 1e-3}
+SHORT = SMALL | {"steps": 40, "lr": 1e-4, "head_lr": 1e-3}
 # The teacher sees 224 pixels, and takes nearly all the time.
-TAUGHT = SMALL | {"steps": 20, "eval_every": 10, "batch_per_domain": 3}
-ON_CLIP = SMALL | {"backbone": "clip_vit_b16", "steps": 8, "batch_per_domain": 2}
+TAUGHT = SHORT | {"steps": 12, "batch_per_domain": 2}
+ON_CLIP = SMALL | {"backbone": "clip_vit_b16", "steps": 4, "batch_per_domain": 2}
 BRIEF = SMALL | {"method": "text_ib", "steps": 10, "batch_per_domain": 4, "head_lr": 1e-3}
 
 RUNS: dict[str, dict[str, Any]] = {
@@ -32,7 +32,7 @@ RUNS: dict[str, dict[str, Any]] = {
     },
     "erm-swad": SHORT | {"method": "erm", "swad": True, "eval_every": 10},
     "rise": TAUGHT | {"method": "rise", "head_lr": 1e-2},
-    "vl2v": SHORT | TAUGHT | {"method": "vl2v", "projection_steps": 20, "steps": 10},
+    "vl2v": TAUGHT | {"method": "vl2v", "projection_steps": 12, "steps": 4},
     **{
         f"{name}-clip": ON_CLIP | {"method": name}
         for name in ("text_ib", "clipood", "vl2v", "rise")

@@ -31,23 +31,24 @@ AT_ONCE = 32
 
 @torch.no_grad()
 def clip_features(method: TextIB, root: Path, domain: Domain, cache: Path) -> Tensor:
-    path = cache / f"clip-features-{domain.fingerprint}.pt"
-    if not path.exists():
-        images = open_decoded(root, domain, 224, cache)
-        boxes = torch.from_numpy(whole_boxes(images.sizes, images.pixels.shape[-1]))
-        parts = zip(torch.tensor(images.pixels).split(AT_ONCE), boxes.split(AT_ONCE), strict=True)
-        torch.save(torch.cat([method.features(render(*each, None, 224)) for each in parts]), path)
-    return torch.load(path)
+    size = method.settings.image_size
+    images = open_decoded(root, domain, size, cache)
+    boxes = torch.from_numpy(whole_boxes(images.sizes, images.pixels.shape[-1]))
+    parts = zip(torch.tensor(images.pixels).split(AT_ONCE), boxes.split(AT_ONCE), strict=True)
+    return torch.cat([method.features(render(*each, None, size)) for each in parts])
 
 
 def main(
     images: Path,
-    target: str = "sketch",
+    target: str = "photo",
+    image_size: int = 96,
     steps: int = 300,
     batch_per_domain: int = 8,
     cache: Path = CACHE,
 ) -> None:
-    spec = published_spec(images, cache, "text_ib", "clip_vit_b16", target, open_set=True)
+    spec = published_spec(
+        images, cache, "text_ib", "clip_vit_b16", target, open_set=True, image_size=image_size
+    )
     dataset = Dataset.load(spec.manifest)
     method = build_method(spec, dataset, torch.device("cpu"))
     assert isinstance(method, TextIB)

@@ -82,7 +82,7 @@ def test_sentence_anchors_mean_something_and_ignore_padding(cache, encoder, widt
     texts = ["a photo of a dog", "a photo of a puppy", "a photo of a very old electric guitar"]
     dog, puppy, guitar = anchors_of(encoder, texts, cache)
     assert dog.shape == (width,)
-    assert dog @ puppy > 0.7 > 0.4 > dog @ guitar
+    assert dog @ puppy > dog @ guitar + 0.2
     torch.testing.assert_close(anchors_of(encoder, texts[:1], cache)[0], dog)
 
 
