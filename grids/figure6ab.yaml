@@ -16,3 +16,5 @@ tables:
   - title: With and without the bottleneck terms
     rows: objective
     columns: held_out
+labels:
+  objective: {full: Full loss, contrastive: Semantic loss alone}

@@ -23,7 +23,7 @@ Draw = Callable[[Figure], None]
 NOTES = "notes.txt"
 # Files that one run of an analysis may write, and the next one not.
 OPTIONAL_FILES = ("gallery.png", "gallery.pdf")
-NOTE_LETTERS_PER_INCH = 16
+NOTE_LETTERS_PER_INCH = 17
 NOTE_LINE_INCHES = 0.14
 
 

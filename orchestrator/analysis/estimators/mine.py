@@ -14,7 +14,7 @@ from trainer.errors import InputError
 MOST_COMPONENTS = 32
 HIDDEN, CLASS_WIDTH = 32, 8
 STEPS, PAIRS_A_STEP, LEARNING_RATE = 300, 256, 5e-3
-PAIRS_SCORED = 2**16
+PAIRS_SCORED, CAPPED_QUANTILE = 2**15, 0.95
 FEWEST_IN_A_CLASS = 4  # two to fit on and two to score on
 
 
@@ -33,11 +33,13 @@ def information_given_class(embeddings: Tensor, labels: Tensor, noise: float) ->
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
         for _ in range(STEPS):
             optimizer.zero_grad()
-            (-fitting.bound(critic, PAIRS_A_STEP)).backward()
+            (-_bound(fitting.scores(critic, PAIRS_A_STEP))).backward()
             optimizer.step()
             schedule.step()
         with torch.no_grad():
-            return float(scoring.bound(critic, PAIRS_SCORED))
+            # One outlier's exponential could swamp the rest. A capped critic is still a critic.
+            cap = fitting.scores(critic, PAIRS_SCORED // 8)[0].quantile(CAPPED_QUANTILE)
+            return float(_bound(scoring.scores(critic, PAIRS_SCORED).clamp(max=cap)))
 
 
 def gaussian_information(embeddings: Tensor, labels: Tensor, noise: float) -> float:
@@ -45,6 +47,11 @@ def gaussian_information(embeddings: Tensor, labels: Tensor, noise: float) -> fl
     residuals, labels = _within_classes(embeddings, labels)
     variances = torch.linalg.svdvals(residuals).square() / (len(labels) - len(labels.unique()))
     return float(torch.log1p(variances / noise**2).sum() / 2)
+
+
+def _bound(scores: Tensor) -> Tensor:
+    joint, apart = scores
+    return joint.mean() - apart.logsumexp(dim=0) + math.log(len(apart))
 
 
 def _within_classes(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,10 +87,10 @@ class _Pairs:
         self.sizes = sorted_labels.bincount()[sorted_labels]
         self.starts = torch.searchsorted(sorted_labels, sorted_labels)
 
-    def bound(self, critic: _Critic, count: int) -> Tensor:
+    def scores(self, critic: _Critic, count: int) -> Tensor:
+        """`(2, count)`: of pairs that belong together, and of those that do not."""
         rows = torch.randint(len(self.clean), (count,))
         starts, sizes, labels = self.starts[rows], self.sizes[rows], self.labels[rows]
         others = starts + (rows - starts + 1 + (torch.rand(count) * (sizes - 1)).long()) % sizes
         noisy = self.clean[rows] + torch.randn(count, self.clean.shape[1])
-        joint, apart = (critic(self.clean[each], noisy, labels) for each in (rows, others))
-        return joint.mean() - apart.logsumexp(dim=0) + math.log(count)
+        return torch.stack([critic(self.clean[each], noisy, labels) for each in (rows, others)])

@@ -107,10 +107,10 @@ Pictures = dict[str, list[tuple[Image.Image, str]]]
 
 
 def _pictures(pair: Pair, images: pd.DataFrame, count: int) -> Pictures:
-    """For each method, a random draw of the images on which it alone is right."""
+    """For each method, a random draw of the first seed's images on which it alone is right."""
     pictures: Pictures = {}
     for outcome in (OUTCOMES[True, False], OUTCOMES[False, True]):
-        own = images[images.outcome == outcome].drop_duplicates("path")
+        own = images[(images.outcome == outcome) & (images.seed == images.seed.min())]
         for row in own.sample(min(count, len(own)), random_state=0).itertuples():
             with tolerating_damage():
                 image, _ = read_image((pair.trials[0][0].dataset.root / row.path).read_bytes())
