@@ -81,7 +81,7 @@ def test_captions_that_name_only_the_class_hold_no_domain(orchestrate, tmp_path)
 def test_neighbours_of_a_benchmarks_classes_need_no_images(orchestrate):
     table = numbers(analyze(orchestrate, "neighbours", "officehome", "--text-encoder", "minilm"))
     assert len(table) == 65 * 5
-    assert table.query("query == 'fork'").neighbour.tolist()[:2] == ["spoon", "knives"]
+    assert table.query("query == 'hammer'").neighbour.tolist()[:2] == ["drill", "screwdriver"]
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from ...finished import FinishedTrial
+from ...privacy import short_name
 from ..drawing import legend_beside, panels, scatter_groups, short
 from ..estimators.geometry import silhouette, tsne
 from ..findings import Findings
@@ -68,7 +69,11 @@ def side_by_side(
         "numbers": pd.DataFrame(numbers, columns=["view", "by", "space", "silhouette"]),
         "points": pd.concat(points.values()),
     }
-    about = f"{trials[0].label}, against {trials[1].label}. Validation and target images only."
+    settings = trials[0].settings
+    about = (
+        f"{short_name(settings['dataset'])}; held out: {', '.join(settings['held_out'])}; "
+        f"seed {settings['seed']}. Validation and target images only."
+    )
     ids = [each.id for each in trials]
     return Findings(pair.subject, {"figure": maps}, tables, [about, *notes, SILHOUETTE], ids)
 
