@@ -7,17 +7,19 @@ import math
 import os
 import socket
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
+from functools import cache, partial
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 import torch
-from torch.distributed import TCPStore
+from torch.distributed import FileStore, Store, TCPStore
 
 from trainer.errors import InputError
 from trainer.ranks import Ranks
@@ -52,7 +54,7 @@ def lead_trial(files: ClaimedFiles, shape: TrialShape, scratch: str | None) -> O
 
 
 def _lead(files: ClaimedFiles, spec: TrialSpec, shape: TrialShape, scratch: str | None) -> Outcome:
-    store = _host_store(shape.ranks) if shape.ranks > 1 else None
+    store, join = _host_store(shape.ranks) if shape.ranks > 1 else (None, None)
     last_check, stops = -math.inf, False
 
     def should_stop() -> bool:
@@ -71,10 +73,8 @@ def _lead(files: ClaimedFiles, spec: TrialSpec, shape: TrialShape, scratch: str 
     log.info("Running on %s.", ", ".join(hosts))
     # In a thread, since a rank can wait for ever on one that has died.
     ranks = [in_background(lambda: _run_rank(spec, files, shape, scratch, 0, store, should_stop))]
-    if store is not None:
-        arguments = (spec, files.folder, shape, scratch, (store.host, store.port))
-        for index, actor in enumerate(others, start=1):
-            ranks.append(actor.run.remote(*arguments, index).future())
+    for index, actor in enumerate(others, start=1):
+        ranks.append(actor.run.remote(spec, files.folder, shape, scratch, join, index).future())
     return _first_cause(ranks)
 
 
@@ -91,10 +91,10 @@ class OtherRank:
         folder: Path,
         shape: TrialShape,
         scratch: str | None,
-        address: tuple[str, int],
+        join: Callable[[], Store],
         index: int,
     ) -> Outcome:
-        store = TCPStore(*address, shape.ranks)
+        store = join()
 
         def tell_rank_0() -> bool:
             if was_terminated():
@@ -111,13 +111,19 @@ def _other_ranks(shape: TrialShape) -> list[Any]:
     return [actor.remote() for _ in range(shape.ranks - 1)]
 
 
-def _host_store(rank_count: int) -> TCPStore:
-    """torch would listen on every interface, so hand it a socket on this node's Ray address."""
-    listener = socket.create_server((ray.util.get_node_ip_address(), 0))
-    host, port = listener.getsockname()
-    return TCPStore(
+def _host_store(rank_count: int) -> tuple[Store, Callable[[], Store]]:
+    """Where the ranks meet, and how the others get there."""
+    host = ray.util.get_node_ip_address()
+    if ip_address(host).is_loopback:  # a TCPStore would ask the DNS server for the loopback's name
+        path = Path(f"store-{uuid.uuid4().hex}").absolute()  # in Ray's folder for this trial
+        join = partial(FileStore, str(path), rank_count)
+        return join(), join
+    listener = socket.create_server((host, 0))  # torch would listen on every interface
+    port = listener.getsockname()[1]
+    store = TCPStore(
         host, port, rank_count, True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
+    return store, partial(TCPStore, host, port, rank_count)
 
 
 def _run_rank(
@@ -126,7 +132,7 @@ def _run_rank(
     shape: TrialShape,
     scratch: str | None,
     index: int,
-    store: TCPStore | None,
+    store: Store | None,
     should_stop: Callable[[], bool],
 ) -> Outcome:
     try:
