@@ -3,11 +3,13 @@
 import shlex
 
 import pytest
+from rich.console import Console
 
+from orchestrator.execution.launch import Launch
 from orchestrator.execution.resources import Request
+from orchestrator.execution.slurm import job
 from orchestrator.execution.slurm.allocation import cpus_of_nodes
 from orchestrator.execution.slurm.defaults import choose, node_kinds
-from orchestrator.execution.slurm.job import wants_requeue
 from orchestrator.execution.slurm.profile import Profile
 from orchestrator.yamlfile import read_model
 
@@ -102,4 +104,17 @@ def test_unequal_nodes_are_read_as_slurm_lists_them():
 )
 def test_a_job_is_requeued_once_and_never_after_scancel(monkeypatch, description, expected):
     monkeypatch.delenv("SLURM_RESTART_COUNT", raising=False)
-    assert wants_requeue(description) is expected
+    assert job.wants_requeue(description) is expected
+
+
+def test_a_job_is_requeued_for_as_long_as_trials_make_progress(tmp_path, monkeypatch):
+    asked = []
+
+    def scontrol(*command):
+        asked.append(command[1])
+        return "JobState=RUNNING Reason=None Restarts=0"
+
+    monkeypatch.setattr(job, "ask", scontrol)
+    for made_progress in [False, False, *[True] * 5, False, False, False]:
+        job._requeue(Launch(tmp_path), "1", made_progress, Console(quiet=True))
+    assert asked == ["show", "requeue"] * 9 + ["show"]

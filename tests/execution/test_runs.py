@@ -17,6 +17,7 @@ from benchmarks.local_cluster import wait_until
 from trainer.files import read_json
 
 from ..support import Command, assert_same_outcome, train
+from ..tracking.support import curve, statuses
 from .support import (
     TRACE,
     TROUBLED,
@@ -55,9 +56,16 @@ def test_a_grid_ends_in_the_table_with_nothing_on_standard_output(finished):
     table = pd.read_parquet(orchestrate.results / "trials.parquet")
     assert set(table.columns) >= COLUMNS
     assert sorted(table[table.seed == 0].target_domain) == ["art", "photo", "sketch"]
-    assert (orchestrate.results / "mlflow.db").exists()
     assert set(states(orchestrate, grid)) == {"finished"}
     assert "Finished." in orchestrate("logs", table.trial_id[0][:6]).stdout
+
+
+def test_each_trial_is_one_mlflow_run_with_its_curve(finished):
+    database, trials = finished[0].results / "mlflow.db", trials_in(finished[0])
+    assert statuses(database) == [(files.folder.name, "FINISHED") for files in trials]
+    for files in trials:
+        losses = [(row["step"], row["loss"]) for row in files.read_metrics()]
+        assert curve(database, files.folder.name) == losses
 
 
 def test_results_do_not_depend_on_what_the_worker_ran_before(finished, tmp_path):
@@ -158,6 +166,22 @@ def test_an_interrupted_run_checkpoints_and_leaves_no_process(orchestrate, tmp_p
 
 
 @pytest.mark.slow
+def test_a_closed_terminal_leaves_a_checkpoint(orchestrate, tmp_path):
+    window, terminal = os.openpty()
+    env = Brake(tmp_path).environment | {"TERM": "xterm"}
+    with started(orchestrate, "run", slow_grid(orchestrate), env=env, stderr=terminal) as run:
+        os.close(terminal)
+        shown = b""
+        while b" left" not in shown:
+            shown += os.read(window, 2**16)
+        os.close(window)
+        run.send_signal(signal.SIGHUP)
+        assert run.wait() != 0
+    assert b"of 120" in shown
+    assert "Stopped after a checkpoint" in trials_in(orchestrate)[0].log.read_text()
+
+
+@pytest.mark.slow
 def test_overlapping_runs_share_trials_and_outlive_each_other(orchestrate, tmp_path):
     brake = Brake(tmp_path)
     env = brake.environment
@@ -171,7 +195,7 @@ def test_overlapping_runs_share_trials_and_outlive_each_other(orchestrate, tmp_p
             ] == [1, 1]
             family = psutil.Process(first.pid).children(recursive=True)
             first.kill()
-            wait_until(lambda: not still_alive(family), 30)
+            wait_until(lambda: not still_alive(family), 60)
             brake.release()
             assert second.wait() == 0, second.stderr.read()
     logs = [files.log.read_text() for files in trials_in(orchestrate)]

@@ -19,7 +19,6 @@ from trainer.errors import InputError
 
 from ..support import train
 
-
 LOST = Failure(LOST_WORKER, "gone")
 NODES = st.lists(st.builds(Capacity, st.integers(1, 64), st.integers(0, 4)), min_size=1, max_size=3)
 
@@ -112,3 +111,10 @@ def test_a_silent_claim_is_taken_over_and_its_holder_records_nothing(store, spec
     first.settle(specs[0].id, None)
     assert (stale.folder / "claim").exists()
     second.settle(specs[0].id, None)
+
+
+def test_a_queued_trial_no_longer_reads_its_description_file(make_spec, tmp_path):
+    (path := tmp_path / "words.yaml").write_text("cat: a cat\ndog: a dog\nhorse: a horse\n")
+    spec = make_spec(method="text_ib", descriptions=str(path), freeze_backbone_steps=2)
+    path.unlink()
+    assert train(spec, tmp_path / "trial").result.exists()
