@@ -22,7 +22,7 @@ from ..store import Store
 from ..workspace import Workspace
 
 MOST_SERIES = 24
-SPREAD = "Targets are averaged within each seed. Spread is the sample deviation over seeds."
+SPREAD = "Spread is the sample standard deviation over seeds."
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Study:
             )
         return labels
 
-    def notes(self, cells: Iterable[Cell]) -> list[str]:
+    def notes(self, cells: Iterable[Cell], *, has_spread: bool = True) -> list[str]:
         """What the figure is of, and what it lacks."""
         cells = list(cells)
         scores = [score for cell in cells for score in cell.scores]
@@ -135,7 +135,9 @@ class Study:
         targets = dict.fromkeys(each.target.domain for each in scores)
         parts.append(f"held out: {', '.join(targets)}" if len(targets) <= 6 else "every target")
         counts = sorted({len(cell.by_seed) for cell in cells})
-        notes = [f"{'; '.join(parts)}; seeds: {' or '.join(map(str, counts))}.", SPREAD]
+        notes = [f"{'; '.join(parts)}; seeds: {' or '.join(map(str, counts))}."]
+        notes += ["Targets are averaged within each seed."] * (len(targets) > 1)
+        notes += [SPREAD] * (has_spread and counts[-1] > 1)
         if self.unfinished:
             notes.append(f"Incomplete: {self.unfinished:,} trials are missing. {self._run_command}")
         elif left_out := len({each.pool for each in self.scores} - self.cells().keys()):

@@ -34,7 +34,10 @@ SHARED = (
     "holdout_fraction",
     "official_split",
 )
-CHOICE = "The best cell would be a choice made on the target: use the one that validates best."
+CHOICE = (
+    "The box spans the cells, which are means over seeds. The best cell would be a choice made on "
+    "the target: use the one that validates best."
+)
 
 
 def sensitivity(study: Study) -> Findings:
@@ -71,7 +74,7 @@ def sensitivity(study: Study) -> Findings:
         legend_above(figure, handles)
 
     used = [every[pool] for pool in labels]
-    notes = [*study.notes(used), CHOICE]
+    notes = [*study.notes(used, has_spread=False), CHOICE]
     return Findings(study.subject, {"figure": draw}, {"numbers": table}, notes, study.ids(used))
 
 
