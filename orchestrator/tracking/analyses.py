@@ -42,7 +42,7 @@ def _mark(folder: Path) -> str:
 
 
 def _files(folder: Path, prefix: str = "") -> dict[str, Path]:
-    files = {}
+    files: dict[str, Path] = {}
     for path in filter(_is_shown, folder.iterdir()):
         if path.is_dir():
             files |= _files(path, f"{prefix}{path.name}/")
