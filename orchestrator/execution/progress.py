@@ -9,11 +9,13 @@ from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
+from rich.table import Column
 
 from trainer.files import read_json
 
 from ..store import PlannedTrial, Store
 
+BAR_WIDTH = 12
 SECONDS_BETWEEN_LOOKS = 0.5
 SECONDS_BETWEEN_LINES = 30
 SECONDS_BETWEEN_TABLES = 10
@@ -50,8 +52,9 @@ class _Watcher:
         self.total = len(trials)
         self.waiting = {trial.id: trial for trial in trials if trial.id}
         self.bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
+            # On a narrow terminal a long label wraps, and the time left stays whole.
+            TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
+            BarColumn(BAR_WIDTH, table_column=Column(no_wrap=True)),
             TextColumn("{task.fields[note]}"),
             console=console,
             transient=True,
