@@ -34,7 +34,7 @@ class State(IntEnum):
 
 
 class Seen(NamedTuple):
-    stamp: int  # of the file's size and times
+    stamp: int  # of the file's size and times. 0 if it is unreadable, so that it is tried again.
     digest: bytes
     pixel_digest: bytes
     state: int
@@ -63,17 +63,17 @@ def scan(listing: Listing, cache: Path, *, keep_damaged: bool) -> Scan:
         paths = [path for each in classes for path in images.get(each, ())]
         labels = np.repeat(np.arange(len(classes)), [len(images.get(each, ())) for each in classes])
         seen = _look_at(paths, name, listing, cache)
-        for path, each in zip(paths, seen, strict=True):
-            if each.state:
-                found[each.state].append(f"{path}: {each.reason}" if each.reason else path)
+        for row in [at for at, state in enumerate(seen["state"].to_pylist()) if state]:
+            path, state, reason = (seen[key][row].as_py() for key in ("path", "state", "reason"))
+            found[state].append(f"{path}: {reason}" if reason else path)
         listed = listing.test_lists.get(name)
         domains.append(
             Domain(
                 name,
                 paths,
                 labels,
-                [each.digest for each in seen],
-                [each.pixel_digest for each in seen],
+                seen["digest"].to_pylist(),
+                seen["pixel_digest"].to_pylist(),
                 None if listed is None else np.array([list_key(path) in listed for path in paths]),
             )
         )
@@ -99,20 +99,21 @@ def _listed(heading: str, files: list[str]) -> str:
     return f"{heading} ({len(files):,}):\n  " + some(files, "\n  ")
 
 
-def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> list[Seen]:
+def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> pa.Table:
+    """Each path, in order, with what was `Seen` of it."""
     root = listing.root
     key = hash_value([str(listing.origin), str(root), domain, PREPROCESSING_VERSION])
     index = cache / "index" / f"{key}.parquet"
-    known = _load_index(index)
+    table, stamps = _load_index(index), [_stamp(root, path) for path in paths]
+    if all(stamps) and (table["path"].to_pylist(), table["stamp"].to_pylist()) == (paths, stamps):
+        return table
+    indexed, *columns = (column.to_pylist() for column in table.columns)
+    known = dict(zip(indexed, map(Seen, *columns), strict=True))
     stale = [
         path
-        for path in paths
-        if (seen := known.get(path)) is None
-        or seen.state == State.UNREADABLE
-        or seen.stamp != _stamp(root, path)
+        for path, stamp in zip(paths, stamps, strict=True)
+        if (seen := known.get(path)) is None or not stamp or seen.stamp != stamp
     ]
-    if not stale:
-        return [known[path] for path in paths]
 
     def inspect(batch: list[str]) -> dict[str, Seen]:
         return {path: _inspect(root, path) for path in batch}
@@ -134,8 +135,8 @@ def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> li
                 if failed.state == State.UNREADABLE and (again := _inspect(root, path)).stamp:
                     known[path] = again._replace(state=State.DAMAGED, reason=failed.reason)
     finally:
-        _save_index(index, {path: known[path] for path in paths if path in known})
-    return [known[path] for path in paths]
+        table = _save_index(index, {path: known[path] for path in paths if path in known})
+    return table
 
 
 def _stamp(root: Path, path: str) -> int:
@@ -163,21 +164,20 @@ def _inspect(root: Path, path: str) -> Seen:
 
 
 _DIGEST = pa.binary(DIGEST_BYTES)
-_COLUMNS = {"path": pa.string()} | dict(
-    zip(Seen._fields, [pa.int64(), _DIGEST, _DIGEST, pa.int8(), pa.string()], strict=True)
-)
+_TYPES = [pa.string(), pa.int64(), _DIGEST, _DIGEST, pa.int8(), pa.string()]
+_SCHEMA = pa.schema(zip(("path", *Seen._fields), _TYPES, strict=True))
 
 
-def _load_index(index: Path) -> dict[str, Seen]:
+def _load_index(index: Path) -> pa.Table:
     try:
-        paths, *columns = (column.to_pylist() for column in pq.ParquetFile(index).read().columns)
+        return pq.ParquetFile(index).read()
     except (OSError, pa.ArrowException):
-        return {}
-    return dict(zip(paths, map(Seen, *columns), strict=True))
+        return _SCHEMA.empty_table()
 
 
-def _save_index(index: Path, known: dict[str, Seen]) -> None:
-    if known:
-        columns = [list(known), *zip(*known.values(), strict=True)]
-        with writing_to(index.parent), replacing(index) as scratch:
-            pq.write_table(pa.table(columns, schema=pa.schema(_COLUMNS)), scratch)
+def _save_index(index: Path, known: dict[str, Seen]) -> pa.Table:
+    columns = ([seen[at] for seen in known.values()] for at in range(len(Seen._fields)))
+    table = pa.table([list(known), *columns], schema=_SCHEMA)
+    with writing_to(index.parent), replacing(index) as scratch:
+        pq.write_table(table, scratch)
+    return table
