@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -76,10 +77,9 @@ def scatter_groups(axes: Axes, points: pd.DataFrame, key: str, groups: Sequence[
 
 def legend_beside(axes: Axes, handles: list[Any], labels: Iterable[str], title: str) -> None:
     names = [short(each, 24) for each in labels]
-    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + len(names) // 15}
-    legend = axes.legend(handles, names, title=title, **place)
-    for handle in legend.legend_handles:
-        handle.set(sizes=[30])  # type: ignore[union-attr]
+    place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    legend = axes.legend(handles, names, title=title, ncols=1 + len(names) // 15, **place)
+    setp(legend.legend_handles, sizes=[30])
 
 
 def grouped_bars(axes: Axes, table: pd.DataFrame, x: str, by: str, series: list[str]) -> dict:
@@ -96,7 +96,7 @@ def grouped_bars(axes: Axes, table: pd.DataFrame, x: str, by: str, series: list[
 
 
 def heatmap(axes: Axes, values: pd.DataFrame, texts: pd.DataFrame | None, **limits: float) -> Any:
-    image = axes.imshow(values.astype(float), HEAT, aspect="auto", **limits)  # type: ignore[arg-type]
+    image: Any = axes.imshow(values.astype(float), HEAT, aspect="auto", **limits)  # type: ignore[arg-type]
     axes.set_xticks(range(values.shape[1]), [short(each, 20) for each in values.columns])
     axes.set_yticks(range(values.shape[0]), [short(each, 20) for each in values.index])
     for (row, column), value in np.ndenumerate(values.astype(float)):

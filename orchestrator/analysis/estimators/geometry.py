@@ -1,5 +1,7 @@
 """How embeddings lie with respect to their labels. All go by direction, and ignore length."""
 
+from statistics import fmean, stdev
+
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.manifold import TSNE
@@ -42,12 +44,12 @@ def label_information(clusterings: list[np.ndarray], labels: np.ndarray) -> dict
     """The share of the labels' entropy that the clusters explain, and what chance would."""
 
     def share(truth: np.ndarray, clusters: np.ndarray) -> float:
-        return mutual_info_score(truth, clusters) / mutual_info_score(truth, truth)
+        return float(mutual_info_score(truth, clusters) / mutual_info_score(truth, truth))
 
     rng = np.random.default_rng(0)
     shares = [share(labels, each) for each in clusterings]
     chance = [share(rng.permutation(labels), each) for each in clusterings for _ in range(SHUFFLES)]
-    return {"nmi": np.mean(shares), "sd": np.std(shares, ddof=1), "chance": np.mean(chance)}
+    return {"nmi": fmean(shares), "sd": stdev(shares), "chance": fmean(chance)}
 
 
 def nearest(embeddings: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -42,7 +42,8 @@ def backbones(study: Study) -> Findings:
     margins_table = pd.DataFrame(rows)
 
     def draw(figure: Figure) -> None:
-        series, handles = list(dict.fromkeys(margins_table.method)), {}
+        series = list(dict.fromkeys(margins_table.method))
+        handles: dict[str, object] = {}
         datasets = margins_table.groupby("dataset", sort=False)
         width = 1.5 + margins_table.backbone.nunique() * max(1.4, 0.25 * len(series))
         grid = panels(figure, len(datasets), 1, width, 2.8)

@@ -61,7 +61,8 @@ def sensitivity(study: Study) -> Findings:
     table = pd.DataFrame(rows)
 
     def draw(figure: Figure) -> None:
-        series, handles = table.groupby("series", sort=False), {}
+        series = table.groupby("series", sort=False)
+        handles: dict[str, Any] = {}
         figure.set_size_inches(8, 2.9 * len(series))
         grid = figure.subplots(len(series), 2, squeeze=False, width_ratios=(1, 1.6))
         for (box, cells), (name, own) in zip(grid, series, strict=True):
