@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -79,7 +78,8 @@ def legend_beside(axes: Axes, handles: list[Any], labels: Iterable[str], title: 
     names = [short(each, 24) for each in labels]
     place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
     legend = axes.legend(handles, names, title=title, ncols=1 + len(names) // 15, **place)
-    setp(legend.legend_handles, sizes=[30])
+    for handle in filter(None, legend.legend_handles):
+        handle.set(sizes=[30])
 
 
 def grouped_bars(axes: Axes, table: pd.DataFrame, x: str, by: str, series: list[str]) -> dict:

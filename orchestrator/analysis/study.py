@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from trainer.data.names import MOST_NAMED
 from trainer.errors import InputError
 
 from ..finished import FinishedTrial
@@ -133,7 +134,8 @@ class Study:
         shared = [(key, {each.at(key) for each in scores}) for key in ("dataset", "backbone")]
         parts = [self.names.value(key, *values) for key, values in shared if len(values) == 1]
         targets = dict.fromkeys(each.target.domain for each in scores)
-        parts.append(f"held out: {', '.join(targets)}" if len(targets) <= 6 else "every target")
+        listed = ", ".join(targets) if len(targets) <= MOST_NAMED else f"{len(targets)} domains"
+        parts.append(f"held out: {listed}")
         counts = sorted({len(cell.by_seed) for cell in cells})
         notes = [f"{'; '.join(parts)}; seeds: {' or '.join(map(str, counts))}."]
         notes += ["Targets are averaged within each seed."] * (len(targets) > 1)

@@ -31,7 +31,8 @@ def information(sample: Sample, backbones: Sequence[str], encoders: Sequence[str
         spaces |= {(TEXT_ENCODERS[e], "text"): sample.embed_captions(e) for e in encoders}
     rows = []
     for (encoder, modality), each in spaces.items():
-        clusterings, row = cluster(each, count), {"encoder": encoder, "modality": modality}
+        clusterings = cluster(each, count)
+        row: dict[str, object] = {"encoder": encoder, "modality": modality}
         for by, labels in (("class", images.label), ("domain", images.domain)):
             found = label_information(clusterings, labels.factorize()[0])
             row |= {f"{by}_{key}": value for key, value in found.items()}
