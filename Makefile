@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 lint: install
 	$(BIN)/ruff check .
