@@ -150,7 +150,8 @@ def _run_rank(
 
 def _first_cause(ranks: list[Future[Outcome]]) -> Outcome:
     """When one rank fails, the others see a closed connection, or nothing at all."""
-    lost, give_up, running = None, None, set(ranks)
+    give_up: float | None = None
+    lost, running = None, set(ranks)
     while running:
         patience = None if give_up is None else give_up - time.monotonic()
         ended, running = wait(running, patience, FIRST_COMPLETED)

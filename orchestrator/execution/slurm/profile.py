@@ -68,14 +68,14 @@ class Profile(Section):
     account: Line | None = None
     qos: Line | None = None
     constraint: Line | None = None
-    nodes: int = Field(1, ge=1, le=1000)
-    gpus_per_node: int | None = Field(None, ge=0, le=1000)
+    nodes: int = Field(default=1, ge=1, le=1000)
+    gpus_per_node: int | None = Field(default=None, ge=0, le=1000)
     gpu_type: Line | None = None
-    cpus_per_node: int | None = Field(None, ge=1, le=10**5)
+    cpus_per_node: int | None = Field(default=None, ge=1, le=10**5)
     memory: Megabytes | None = None
     time: Minutes | None = None
-    warning_seconds: int | None = Field(None, ge=1, le=3600)
-    trials_per_gpu: int = Field(1, ge=1, le=MOST_TRIALS_PER_GPU)
+    warning_seconds: int | None = Field(default=None, ge=1, le=3600)
+    trials_per_gpu: int = Field(default=1, ge=1, le=MOST_TRIALS_PER_GPU)
     scratch: Line | None = None
     setup: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     sbatch: dict[str, Line | None] = Field(default_factory=dict)
