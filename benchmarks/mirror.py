@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from orchestrator.claims import claimed
+from orchestrator.claims import claim_on
 from orchestrator.store import Store
 from orchestrator.tracking import mirroring
 from orchestrator.tracking.destination import Destination
@@ -82,7 +82,7 @@ def measure(store: Store, count: int, running: int) -> None:
         for number, files in enumerate(live, count):
             write_json(files.spec, {"settings": settings(number)})
             files.restart_live_metrics(history(1, STEPS // 2))
-            claims.enter_context(claimed(files))
+            claims.enter_context(claim_on(files))
         catch_up(mirror)
         for files in live:
             files.append_live_metrics(history(STEPS // 2 + 1, STEPS // 2 + 50))

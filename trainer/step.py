@@ -60,7 +60,8 @@ class Stepper:
         self.ranks = ranks
         self.precision = precision
         self.acceleration = acceleration or Acceleration.choose(method, ranks)
-        self.render, self.encode = map(self.acceleration.compiled, (render, method.encode))
+        self.render = self.acceleration.compiled(render)
+        self.encode = self.acceleration.compiled(method.encode)
         groups = [group for group in method.parameter_groups() if group["params"]]
         self.peak_rates = [group["lr"] for group in groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision.name == "fp16")

@@ -38,11 +38,13 @@ class Experiment:
         found = client.get_experiment_by_name(name)
         if found and found.lifecycle_stage == LifecycleStage.DELETED:
             client.restore_experiment(found.experiment_id)  # only then can it give up its name
-            found = self._set_aside(found.experiment_id, name)
+            self._set_aside(found.experiment_id, name)
+            found = None
         # After a move or a copy of the results folder, its files would go to the old place.
         holds_files = isinstance(view, Analyses) and destination.database
         if found and holds_files and found.artifact_location != artifacts:
-            found = self._set_aside(found.experiment_id, name)
+            self._set_aside(found.experiment_id, name)
+            found = None
         if not found:
             found = client.get_experiment(client.create_experiment(name, artifacts, KIND))
         self.id: str = found.experiment_id
