@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LARGEST_TESTS := tests/methods/test_every_method.py
 
 .PHONY: install quickstart test test-slow lint
 
@@ -18,8 +19,10 @@ quickstart: install
 test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not slow'
 
+# CLIP on two ranks takes 14 GB, so that file runs alone.
 test-slow: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+	$(BIN)/pytest -m slow $(LARGEST_TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow --ignore $(LARGEST_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
