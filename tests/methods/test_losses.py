@@ -165,10 +165,9 @@ def test_gestur(spec_of):
         pull = 0.5 * gradient.norm() * drift / drift.norm() if step else 0
         expected[: len(average)] = (gradient[: len(average)] + pull) / 2
 
-        stepper.compute_gradients(batches.draw(step))
+        stepper.step(batches.draw(step), 0)
         error = flat(each.grad for each in method.parameters()) - expected
         assert error.norm() < 1e-3 * expected.norm()
-        stepper.optimizer.step()
         average = 0.9 * average + 0.1 * flat(method.backbone.parameters()).double()
 
 

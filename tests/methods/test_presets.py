@@ -23,11 +23,11 @@ def test_a_preset_takes_a_step_with_every_method(spec_of, preset):
         stepper, batches = prepare_step(spec_of(method, optimizer="sgd", **chosen), CPU)
         model = stepper.method
         stepper.begin([stage for stage in model.stages() if stage.steps][-1])
-        losses = stepper.compute_gradients(batches.draw(0))
+        losses = stepper.step(batches.draw(0), 0)
         assert all(each.isfinite() for each in losses.values()), method
         first = next(model.backbone.parameters())
         assert (first.grad is None) == (method == "linear_probe"), method
-        stepper.optimizer.step()
+        assert stepper.optimizer.state, method
         with torch.no_grad():
             assert model.logits(torch.rand(1, 3, 32, 32)).shape == (1, 3), method
         if method == "miro":
