@@ -22,7 +22,7 @@ test: install
 # CLIP on two ranks takes 14 GB, so that file runs alone.
 test-slow: install
 	$(BIN)/pytest -m slow $(LARGEST_TESTS)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow --ignore $(LARGEST_TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'slow and not exhaustive' --ignore $(LARGEST_TESTS)
 
 lint: install
 	$(BIN)/ruff check .

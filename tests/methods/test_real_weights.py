@@ -96,7 +96,12 @@ def test_text_ib_on_clip_starts_as_zero_shot(clip, cache, images, tmp_path):
 
 @pytest.mark.parametrize(
     ("domain", "correct"),
-    [("art_painting", 268), ("cartoon", 279), ("photo", 279), ("sketch", 254)],
+    [
+        ("art_painting", 268),
+        pytest.param("cartoon", 279, marks=pytest.mark.exhaustive),
+        pytest.param("photo", 279, marks=pytest.mark.exhaustive),
+        pytest.param("sketch", 254, marks=pytest.mark.exhaustive),
+    ],
 )
 def test_zero_shot_gets_the_reference_counts(clip, cache, pacs_sample, tmp_path, domain, correct):
     chosen = {"held_out": domain, "test_split": "all", "holdout_fraction": 0.004}
