@@ -1,17 +1,15 @@
 """Write a finished trial's model as a folder that stands alone."""
 
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 
-from trainer.data.cache import writing_to
 from trainer.data.decode import canvas_side
-from trainer.errors import InputError
 from trainer.exported.folder import CARD, CODE, TEXT_ENCODER, Config, write_tensors
+from trainer.files import new_folder
 from trainer.methods import METHODS
 from trainer.methods.base import Method
 from trainer.models.text_encoders import save_encoder
@@ -24,10 +22,7 @@ from .reporting.pooling import PATH_SETTINGS
 
 
 def export_trial(trial: FinishedTrial, folder: Path, *, with_text_encoder: bool = True) -> None:
-    """The folder appears whole or not at all."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder. Name a new one.")
-    method, folder = trial.load_method(torch.device("cpu")), folder.resolve()
+    method = trial.load_method(torch.device("cpu"))
     settings, reference = method.settings, trial.method_reference
     # Under its hash, so that a process never takes it for a file that it has imported before.
     code = None if reference in METHODS else "/".join([CODE, *Path(reference).parts[-2:]])
@@ -41,21 +36,16 @@ def export_trial(trial: FinishedTrial, folder: Path, *, with_text_encoder: bool 
         class_names=trial.listing.class_names,
         preprocessing=_preprocessing(method, trial.result["preprocessing_version"]),
     )
-    with writing_to(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            staged = Path(scratch, "model")
-            staged.mkdir()
-            config.write(staged)
-            write_tensors(load_file(trial.weights), staged)
-            if code:
-                (staged / code).parent.mkdir(parents=True)
-                shutil.copyfile(reference, staged / code)
-            if with_text_encoder and isinstance(settings, OpenSetSettings) and settings.open_set:
-                save_encoder(settings.encoder, staged / TEXT_ENCODER, trial.workspace.cache)
-            card = model_card(config, trial, method.known_count, (staged / TEXT_ENCODER).exists())
-            (staged / CARD).write_text(card, encoding="utf-8")
-            staged.replace(folder)
+    with new_folder(folder) as staged:
+        config.write(staged)
+        write_tensors(load_file(trial.weights), staged)
+        if code:
+            (staged / code).parent.mkdir(parents=True)
+            shutil.copyfile(reference, staged / code)
+        if with_text_encoder and isinstance(settings, OpenSetSettings) and settings.open_set:
+            save_encoder(settings.encoder, staged / TEXT_ENCODER, trial.workspace.cache)
+        card = model_card(config, trial, method.known_count, (staged / TEXT_ENCODER).exists())
+        (staged / CARD).write_text(card, encoding="utf-8")
 
 
 def _without_folders(settings: Settings) -> dict[str, Any]:

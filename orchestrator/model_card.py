@@ -4,7 +4,7 @@ from trainer.exported.folder import CONFIG, Config
 from trainer.methods import METHODS
 
 from .finished import FinishedTrial
-from .reporting.markdown import escape
+from .reporting.markdown import escape, table
 
 TARGET_SCORES = {
     "test_acc": "Held out: {}",
@@ -76,5 +76,4 @@ def _new_classes(unseen: list[str], has_encoder: bool) -> str:
 
 
 def _table(headings: tuple[str, ...], rows: list[tuple[object, ...]]) -> str:
-    lines = [headings, ("---",) * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(escape(str(cell)) for cell in line)} |" for line in lines)
+    return table([[escape(str(cell)) for cell in row] for row in (headings, *rows)])

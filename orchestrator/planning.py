@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
 
-from trainer.data.cache import bytes_to_decode, open_decoded, require_space
+from trainer.data.cache import bytes_to_decode, open_decoded
 from trainer.data.catalogue import scan_source
 from trainer.data.dataset import Dataset
 from trainer.data.scan import Scan
 from trainer.data.splits import split_dataset
 from trainer.errors import InputError, blaming
+from trainer.files import require_space
 from trainer.models.anchors import Prompts, ensure_anchors
 from trainer.models.weights import Weights, find_weights, resolve_model
 from trainer.resolution import make_spec

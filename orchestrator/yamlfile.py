@@ -12,9 +12,9 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from trainer.errors import InputError, unknown
+from trainer.errors import InputError, blaming, unknown
+from trainer.files import read_typed_file
 
-MOST_BYTES = 1_000_000
 MOST_VALUES = 500_000  # with aliases expanded
 MOST_DEPTH = 20
 MERGE_TAG = "tag:yaml.org,2002:merge"
@@ -64,13 +64,8 @@ class _TextLoader(yaml.CSafeLoader):
 
 
 def read_model(path: Path, model: type[Model]) -> Model:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from error
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{path}: the file is over the limit of 1 MB.")
+    with blaming(path):
+        content = read_typed_file(path)
     document = parse_yaml(content, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected keys such as {', '.join(model.model_fields)}.")

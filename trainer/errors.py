@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix, and the wording they share."""
+"""Errors that are the user's to fix, and the wording that messages share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,3 +33,7 @@ def unknown(kind: str, value: object, choices: Iterable[str]) -> str:
     if 1 < len(by_folded) <= MOST_CHOICES_LISTED:
         message += f" Choices: {', '.join(by_folded.values())}."
     return message
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+
+MOST_TYPED_BYTES = 1_000_000
 
 
 @contextmanager
@@ -30,6 +34,37 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `folder` if the block succeeds."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder. Name a new one.")
+    folder = folder.resolve()
+    with writing_to(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            (staged := Path(scratch, folder.name)).mkdir()
+            yield staged
+            staged.replace(folder)
+
+
+def require_space(needed: int, folder: Path, what: str) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if needed > (free := shutil.disk_usage(nearest).free):
+        raise InputError(
+            f"{what} needs {needed / 1e9:,.2f} GB in {folder}, which has {free / 1e9:,.2f} GB free."
+        )
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """A full disk, a quota or a read-only folder is the user's to fix."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror or error}.") from error
+
+
 def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as scratch:
         scratch.write_text(json.dumps(value), encoding="utf-8")
@@ -41,6 +76,18 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
         return None
+
+
+def read_typed_file(path: Path) -> bytes:
+    """A file that someone wrote by hand, and so a small one. The caller names it in errors."""
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MOST_TYPED_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{error.strerror}.") from error
+    if len(content) > MOST_TYPED_BYTES:
+        raise InputError("the file is over the limit of 1 MB.")
+    return content
 
 
 def find_path(typed: str, search: Sequence[Path]) -> Path | None:

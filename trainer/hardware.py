@@ -2,11 +2,14 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
+from .errors import InputError, counted
 from .spec import DISTRIBUTION
 
 # From glibc's malloc.h.
@@ -38,6 +41,25 @@ class Precision:
         )
 
 
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """By default a GPU, if there is one."""
+    gpus = torch.cuda.device_count()
+    choices = ["cpu", *["cuda"] * bool(gpus), *(f"cuda:{index}" for index in range(gpus))]
+    if name is not None and str(name) not in choices:
+        raise InputError(f"there is no device {str(name)!r} here. Choices: {', '.join(choices)}.")
+    return torch.device(name or ("cuda" if gpus else "cpu"))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """A GPU's convolutions otherwise round fp32 to ten bits."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
 def tune_process(precision: Precision) -> None:
     """Set every process-wide switch, since a worker keeps them from one trial to the next."""
     if precision.device.type == "cuda":
@@ -60,7 +82,8 @@ def keep_freed_memory() -> None:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"CPU ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads)"
+    threads = counted(torch.get_num_threads(), "thread")
+    return f"CPU ({torch.backends.cpu.get_cpu_capability()}, {threads})"
 
 
 def versions() -> dict[str, str]:

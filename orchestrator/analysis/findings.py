@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from trainer.data.cache import writing_to
 from trainer.data.progress import say
-from trainer.files import replacing
+from trainer.files import replacing, writing_to
 
 from ..reporting.records import to_csv
 from .drawing import STYLE

@@ -13,7 +13,7 @@ from trainer.data.names import fold
 from trainer.data.progress import counting
 from trainer.data.render import render
 from trainer.errors import InputError, unknown
-from trainer.exported.images import without_tf32
+from trainer.hardware import without_tf32
 
 from ..finished import FinishedTrial, dataset_batches
 

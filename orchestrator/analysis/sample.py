@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from trainer.data.catalogue import locate, read_dataset
+from trainer.data.catalogue import locate_present, read_dataset
 from trainer.data.dataset import Dataset
 from trainer.data.progress import counting
 from trainer.errors import InputError, unknown
@@ -102,10 +102,7 @@ class Sample:
 
 
 def open_dataset(name: str, workspace: Workspace) -> Dataset:
-    source = locate(name, workspace.data, [Path.cwd()])
-    if source.root is None:
-        raise InputError(f"{name} is not in {workspace.data}. Run: orchestrate data get {name}")
-    return read_dataset(source, workspace.cache)
+    return read_dataset(locate_present(name, workspace.data), workspace.cache)
 
 
 def text_encoders(typed: Sequence[str]) -> list[str]:

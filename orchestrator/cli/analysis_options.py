@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 from trainer.files import hash_value
 
-from .options import console
+from ..console import console
 
 if TYPE_CHECKING:
     from ..analysis.findings import Findings

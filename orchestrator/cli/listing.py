@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from trainer.errors import counted
 from trainer.files import read_json
 from trainer.settings import flat_settings
 
@@ -25,7 +26,7 @@ def print_trials(trials: "list[PlannedTrial]", store: "Store", *, as_json: bool)
     for line in [columns, *cells] if rows else []:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
     states = Counter(row["state"] for row in rows)
-    print(", ".join([f"{len(rows)} trials", *(f"{n} {state}" for state, n in states.items())]))
+    print(counted(len(rows), "trial"), *(f"{n:,} {state}" for state, n in states.items()), sep=", ")
 
 
 def _row(trial: "PlannedTrial", store: "Store") -> dict[str, Any]:

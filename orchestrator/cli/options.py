@@ -1,9 +1,8 @@
-"""The arguments and options that commands share, and where their messages go."""
+"""The arguments and options that commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
-from rich.console import Console
 from typer import Argument, Option
 
 GridPath = Annotated[Path, Argument(metavar="GRID", help="A grid file.")]
@@ -30,6 +29,3 @@ Device = Annotated[
     str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU, if there is one")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-
-# Results go to standard output; this is for all else. Users' text is never read as markup.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -12,6 +12,7 @@ from rich.filesize import decimal
 from trainer.data.decode import canvas_side
 from trainer.files import hash_value
 
+from ..console import console
 from ..planning import Plan
 from ..store import Store
 from .work import Sizes, Work, domain_sizes, weight_bytes, work_of
@@ -120,10 +121,9 @@ def _stored_rates(store: Store, sizes: Callable[[str], Sizes | None]) -> Rates |
 
 
 def _timed_rates(plan: Plan, kinds: dict[Kind, list[Job]]) -> Rates:
-    from trainer.hardware import device_name
+    from trainer.hardware import choose_device, device_name
 
-    from ..cli.options import console
-    from .timing import this_device, time_trial
+    from .timing import time_trial
 
     typed = {hash_value(vars(settings)): settings for settings in plan.expansion.trials}
     rates = {}
@@ -131,4 +131,4 @@ def _timed_rates(plan: Plan, kinds: dict[Kind, list[Job]]) -> Rates:
         settings, work = jobs[0]
         console.print(f"Timing {settings['method']} on {kind[0]} ({at} of {len(kinds)}).")
         rates[kind] = time_trial(plan, typed[hash_value(settings)], work) / work.units
-    return Rates(rates, device_name(this_device()), "a short timing run, without start-up")
+    return Rates(rates, device_name(choose_device()), "a short timing run, without start-up")

@@ -33,13 +33,9 @@ WARM_UP_CALLS = {"cpu": 1, "cuda": 10}
 SECONDS_TIMED = 1.0
 
 
-def this_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
-
-
 def time_trial(plan: Plan, settings: Settings, work: Work) -> float:
     """The seconds that the whole trial would spend training and scoring."""
-    device = this_device()
+    device = hardware.choose_device()
     ranks, precision = Ranks(device), hardware.Precision.choose(settings.precision, device)
     hardware.tune_process(precision)
     count, side = IMAGES_AT_ONCE[device.type], canvas_side(settings.image_size)

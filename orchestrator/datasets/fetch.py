@@ -10,12 +10,11 @@ from filelock import FileLock
 
 from trainer.data import digits
 from trainer.data.benchmarks import Benchmark, find_benchmark
-from trainer.data.cache import writing_to
 from trainer.data.catalogue import DATASET_NAMES, Source, locate, read_copy
 from trainer.data.progress import say
 from trainer.data.tree import is_leftover, walk
 from trainer.errors import InputError, unknown
-from trainer.files import hash_value
+from trainer.files import hash_value, writing_to
 
 from ..workspace import Workspace
 from .archives import ARCHIVE_SUFFIXES, copy_tree, unpack

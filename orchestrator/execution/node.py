@@ -20,12 +20,12 @@ from typing import Any, NoReturn
 
 import psutil
 
-from trainer.errors import InputError
+from trainer.errors import InputError, counted
 
 from . import ray_start
 from .backlog import Backlog
 from .launch import Launch
-from .resources import Capacity, TrialShape, counted, describe_nodes
+from .resources import Capacity, TrialShape, describe_nodes
 from .signals import hold_back_signals, was_terminated
 from .threads import in_background
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import psutil
 
-from trainer.errors import InputError
+from trainer.errors import InputError, counted
 
 # One trial's small matrices keep about this many cores busy.
 MOST_CPUS_PER_TRIAL = 8
@@ -98,10 +98,6 @@ def describe_nodes(nodes: Sequence[Capacity]) -> str:
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     devices = [counted(gpus, "GPU")] if gpus else []
     return ", ".join([counted(len(nodes), "node"), *devices, counted(cpus, "CPU core")])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _schedulable(amount: float) -> float:

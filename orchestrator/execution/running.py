@@ -2,13 +2,14 @@
 
 from rich.console import Console
 
+from trainer.errors import counted
 from trainer.spec import TrialSpec
 
 from ..planning import Plan
 from ..store import Store, StoredGrid
 from .launch import Launch
 from .places import Place
-from .resources import Request, TrialShape, counted
+from .resources import Request, TrialShape
 from .signals import noting_signals
 from .summary import conclude
 from .supervisor import supervise

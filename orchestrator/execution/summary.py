@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from trainer.errors import counted
 from trainer.files import read_json
 
 from ..store import PlannedTrial, Store
 from .failures import ADVICE, BUG
-from .resources import counted
 
 MOST_LISTED_PER_CAUSE = 5
 

@@ -17,6 +17,13 @@ def escape(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", " ".join(text.splitlines()))
 
 
+def table(rows: list[list[str]]) -> str:
+    """The first row is the headings. The cells are already escaped."""
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
 def _sheet(sheet: Sheet) -> str:
     headings = [*sheet.label_headings, *(", ".join(each) for each in sheet.headings)]
     rows = [list(map(escape, headings))]
@@ -24,11 +31,8 @@ def _sheet(sheet: Sheet) -> str:
         if heading:
             rows.append([f"**{escape(heading)}**", *[""] * (len(headings) - 1)])
         rows += [[*map(escape, line.labels), *map(_text, line.texts)] for line in lines]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    table = "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
     notes = "".join(f"- {escape(note)}\n" for note in sheet.notes)
-    return f"### {escape(sheet.title)}\n\n{table}\n{notes}"
+    return f"### {escape(sheet.title)}\n\n{table(rows)}\n\n{notes}"
 
 
 def _text(text: Text) -> str:

@@ -9,13 +9,12 @@ from pathlib import Path
 from statistics import fmean
 
 from trainer.errors import InputError, blaming
-from trainer.files import find_path
+from trainer.files import find_path, read_typed_file
 
 from ..shipped_files import shipped
 from .cells import Cell, Column, Place, Quote, Row, Table
 from .names import canonical
 
-MOST_BYTES = 1_000_000
 AVERAGE = "average"
 FIGURES = ("accuracy", "error", "note")
 # A printed average and the printed figures under it are each rounded to a tenth of a point.
@@ -40,10 +39,8 @@ def load_quotes(name: str, grid_path: Path) -> Quotes:
     if path is None or not path.is_file():
         raise InputError(f"there is no file {name!r}, here or beside the grid.")
     with blaming(path):
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError("the file is over the limit of 1 MB.")
         try:
-            return _parse(path.read_text(encoding="utf-8-sig"), path.name)
+            return _parse(read_typed_file(path).decode("utf-8-sig"), path.name)
         except UnicodeError as error:
             raise InputError("this is not UTF-8 text. Save it as UTF-8.") from error
         except csv.Error as error:
@@ -134,7 +131,7 @@ def _fits(where: dict[str, str], place: Place) -> bool:
 
 def _parse(text: str, name: str) -> Quotes:
     first = next((each for each in text.splitlines() if each.lstrip('" ,;\t')[:1] not in "#"), "")
-    stream, delimiter = io.StringIO(text, newline=""), max(",;\t", key=first.count)
+    stream, delimiter = io.StringIO(text, newline=None), max(",;\t", key=first.count)
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     header: list[str] = []
     credits, lines = [], []

@@ -1,12 +1,11 @@
 """A bundle: a results folder that holds what tables need, and nothing private."""
 
 import shutil
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from trainer.errors import InputError
-from trainer.files import write_json
+from trainer.files import new_folder, write_json
 from trainer.record import TrialFiles, write_parquet
 
 from ..privacy import without_paths
@@ -23,12 +22,8 @@ def write_bundle(store: Store, folder: Path, grids: list[StoredGrid] | None, *, 
         results = {key: each for key, each in results.items() if key in wanted}
     if not results:
         raise InputError(f"{store.root} holds no finished trial to bundle.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder. Name a new one.")
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        bundle = Store(Path(scratch, "bundle"))
+    with new_folder(folder) as staged:
+        bundle = Store(staged)
         bundle.create()
         for trial_id, result in results.items():
             source, target = store.trial(trial_id), bundle.trial(trial_id)
@@ -39,7 +34,6 @@ def write_bundle(store: Store, folder: Path, grids: list[StoredGrid] | None, *, 
         for grid in store.earlier_grids() if grids is None else ():
             bundle.save_earlier(_without_paths(grid))
         bundle.rebuild_table()
-        bundle.root.replace(folder)
     return len(results)
 
 

@@ -15,6 +15,7 @@ from trainer.methods import METHODS, locate_method
 from trainer.models.anchors import ensure_anchors
 
 from ..methods.cases import CASES, CLIP_CASES
+from ..reporting.support import markdown_rows
 from ..support import ROOT, TINY, Command
 from .support import finish, printed_csv, write_method
 
@@ -85,7 +86,7 @@ def test_the_folder_has_the_scores_and_no_path(exported, images):
     assert {each.name for each in folder.iterdir()} == names
     card = (folder / "README.md").read_text()
     (target,) = json.loads((trial / "result.json").read_text())["targets"]
-    assert f"| Held out: sketch | {100 * target['test_acc']:.1f} | 24 |" in card
+    assert markdown_rows(card)["Held out: sketch"] == [f"{100 * target['test_acc']:.1f}", "24"]
     assert str(images.parent) not in card + (folder / "config.json").read_text()
 
 

@@ -1,9 +1,7 @@
 """Batches of cached images, gathered and moved to the device ahead of their use."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -16,11 +14,11 @@ from torch import Tensor
 from ..ranks import Ranks
 from ..settings import TrainingSettings
 from .cache import DecodedImages
+from .progress import in_parallel
 from .splits import Subset
 from .views import draw_boxes, draw_colours
 
 READERS = 4
-BATCHES_AHEAD = 6
 
 # Keeps the training and validation draws of one seed and step apart.
 TRAINING_STREAM, VALIDATION_STREAM = range(2)
@@ -112,18 +110,8 @@ def prefetched(
         copying.synchronize()
         return moved
 
-    def collect() -> list[Tensor]:
-        tensors = waiting.popleft().result()
+    for tensors in in_parallel(prepare, jobs, READERS):
         if copying is not None:
             for tensor in tensors:
                 tensor.record_stream(torch.cuda.current_stream(device))
-        return tensors
-
-    waiting: deque[Future[list[Tensor]]] = deque()
-    with ThreadPoolExecutor(READERS) as pool:
-        for job in jobs:
-            waiting.append(pool.submit(prepare, job))
-            if len(waiting) > BATCHES_AHEAD:
-                yield collect()
-        while waiting:
-            yield collect()
+        yield tensors

@@ -10,10 +10,8 @@ is squeezed onto a canvas. `centres.bin` has a second canvas for each such image
 
 import fcntl
 import os
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +20,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..errors import InputError
-from ..files import replacing
+from ..files import replacing, writing_to
 from ..spec import PREPROCESSING_VERSION
 from .dataset import Domain, digest_image
 from .decode import canvas_side, draw_fitted, read_image, tolerating_damage
@@ -117,23 +115,6 @@ def bytes_to_decode(domain: Domain, image_size: int, cache: Path) -> int:
     """How much disk `open_decoded` would still take, apart from long images' centres."""
     files = _files(domain, image_size, cache)
     return (len(domain.paths) - len(files.done())) * files.image_bytes
-
-
-def require_space(needed: int, folder: Path, what: str) -> None:
-    nearest = next(each for each in (folder, *folder.parents) if each.exists())
-    if needed > (free := shutil.disk_usage(nearest).free):
-        raise InputError(
-            f"{what} needs {needed / 1e9:,.2f} GB in {folder}, which has {free / 1e9:,.2f} GB free."
-        )
-
-
-@contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """A full disk, a quota or a read-only folder is the user's to fix."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror or error}.") from error
 
 
 def _files(domain: Domain, image_size: int, cache: Path) -> _Files:

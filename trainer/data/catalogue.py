@@ -65,6 +65,13 @@ def locate(name: str, data: Path, search: Sequence[Path] = ()) -> Source:
     return _at_path(name, path)
 
 
+def locate_present(name: str, data: Path) -> Source:
+    """For commands that download nothing. A relative path starts from the working folder."""
+    if (source := locate(name, data, [Path.cwd()])).root is None:
+        raise InputError(f"{name} is not in {data}. Run: orchestrate data get {name}")
+    return source
+
+
 def read_copy(name: str, tree: Tree, benchmark: Benchmark) -> Source:
     """A folder that the user says is this benchmark."""
     return _source(name, copies.list_copy(tree, benchmark), benchmark, tree.others, named=True)

@@ -55,14 +55,16 @@ def counting(
         yield advance
 
 
-def in_parallel(work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
+def in_parallel(
+    work: Callable[[Job], Outcome], jobs: Iterable[Job], threads: int = THREADS
+) -> Iterator[Outcome]:
     """`map`, on threads that run only a little ahead, so that memory stays bounded."""
     waiting: deque[Future[Outcome]] = deque()
-    pool = ThreadPoolExecutor(THREADS)
+    pool = ThreadPoolExecutor(threads)
     try:
         for job in jobs:
             waiting.append(pool.submit(work, job))
-            if len(waiting) > 2 * THREADS:
+            if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

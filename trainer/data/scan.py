@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import InputError
-from ..files import hash_value, replacing
+from ..files import hash_value, replacing, writing_to
 from ..spec import PREPROCESSING_VERSION
-from .cache import writing_to
 from .copies import list_key
 from .dataset import DIGEST_BYTES, Dataset, Domain, digest_image
 from .decode import read_image, tolerating_damage

@@ -1,7 +1,6 @@
 """From the paths that a user gives to the batches that evaluation sees."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -86,22 +85,3 @@ def read_batches(
         names, canvases, sizes = zip(*batch, strict=True)
         arrays = np.stack(canvases), whole_boxes(np.array(sizes), side)
         yield Batch(list(names), *(torch.from_numpy(each).to(device) for each in arrays))
-
-
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """By default a GPU, if there is one."""
-    gpus = torch.cuda.device_count()
-    choices = ["cpu", *["cuda"] * bool(gpus), *(f"cuda:{index}" for index in range(gpus))]
-    if name is not None and str(name) not in choices:
-        raise InputError(f"there is no device {str(name)!r} here. Choices: {', '.join(choices)}.")
-    return torch.device(name or ("cuda" if gpus else "cpu"))
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """A GPU's convolutions otherwise round fp32 to ten bits."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before

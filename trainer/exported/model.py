@@ -13,22 +13,14 @@ from torch import Tensor
 from ..data.names import fold, some
 from ..errors import InputError, blaming
 from ..evaluation import log_probabilities
-from ..hardware import Precision
+from ..hardware import Precision, choose_device, without_tf32
 from ..methods.base import Method
 from ..models.anchors import compute_anchors
 from ..models.prompts import class_prompts
 from ..models.text_encoders import embed_with, load_saved_encoder
 from ..settings import OpenSetSettings
 from .folder import TEXT_ENCODER, Config, read_method
-from .images import (
-    OnUnreadable,
-    Paths,
-    choose_device,
-    find_images,
-    read_batches,
-    refuse,
-    without_tf32,
-)
+from .images import OnUnreadable, Paths, find_images, read_batches, refuse
 
 
 class Prediction(NamedTuple):

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import yaml
 
-from ..data.benchmarks import BENCHMARKS, fold
+from ..data.benchmarks import BENCHMARKS
+from ..data.names import fold, some
 from ..errors import InputError, blaming
+from ..files import read_typed_file
 
 SHIPPED = {name: Path(__file__).with_name(f"{name}.yaml") for name in ("lexical", "shape")}
-MOST_BYTES = 1_000_000
 MOST_PER_CLASS = 100
-MOST_NAMES_LISTED = 5
 EXAMPLE = "`dog: a dog, a furry pet`"
 
 
@@ -23,17 +23,12 @@ def describe_classes(source: str, class_names: Sequence[str]) -> tuple[tuple[str
             f"{source!r} is not {' or '.join(SHIPPED)}, nor a file here or beside the grid."
         )
     with blaming(source):
-        try:
-            with SHIPPED.get(source, Path(source)).open("rb") as stream:
-                described = _parse(stream.read(MOST_BYTES + 1))
-        except OSError as error:
-            raise InputError(f"{error.strerror}.") from error
+        described = _parse(read_typed_file(SHIPPED.get(source, Path(source))))
         found = [_look_up(described, name) for name in class_names]
         if missing := [name for name, texts in zip(class_names, found, strict=True) if not texts]:
-            listed = ", ".join(map(repr, missing[:MOST_NAMES_LISTED]))
             raise InputError(
                 f"{len(missing)} of the data set's {len(class_names)} classes have no "
-                f"description: {listed}{', ...' if len(missing) > MOST_NAMES_LISTED else '.'}"
+                f"description: {some(map(repr, missing))}."
             )
     return tuple(found)
 
@@ -53,8 +48,6 @@ def _look_up(described: dict[str, tuple[str, ...]], class_name: str) -> tuple[st
 @lru_cache(maxsize=8)
 def _parse(content: bytes) -> dict[str, tuple[str, ...]]:
     """From nodes, so that every value stays text and a repeated class shows."""
-    if len(content) > MOST_BYTES:
-        raise InputError("the file is over the limit of 1 MB.")
     try:
         root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -329,6 +329,6 @@ def _study(
 
 
 def _device(name: str | None) -> "torch.device":
-    from trainer.exported.images import choose_device
+    from trainer.hardware import choose_device
 
     return choose_device(name)

@@ -2,7 +2,8 @@
 
 from typer import Exit, Typer
 
-from ..options import GridPath, Results, console
+from ...console import console
+from ..options import GridPath, Results
 
 app = Typer()
 

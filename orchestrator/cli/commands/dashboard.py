@@ -8,7 +8,8 @@ from typer import Exit, Option, Typer
 
 from trainer.errors import InputError
 
-from ..options import Results, console
+from ...console import console
+from ..options import Results
 
 app = Typer()
 

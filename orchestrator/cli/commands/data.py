@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from trainer.errors import InputError
-
 from .. import BAD_INPUT
 from ..options import AsJson, Cache, Data
 
@@ -55,15 +53,12 @@ def check(
     cache: Cache = None,
 ) -> None:
     """Count a data set's images, and find unreadable and identical ones."""
-    from trainer.data.catalogue import locate
+    from trainer.data.catalogue import locate_present
 
     from ...workspace import Workspace
 
     workspace = Workspace.at(None, data, cache)
-    source = locate(name, workspace.data, [Path.cwd()])
-    if source.root is None:
-        raise InputError(f"{name} is not in {workspace.data}. Run: orchestrate data get {name}")
-    _report(source, workspace.cache, seed, sheet, as_json)
+    _report(locate_present(name, workspace.data), workspace.cache, seed, sheet, as_json)
 
 
 def _report(

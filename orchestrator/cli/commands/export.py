@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from ..options import Cache, Data, Results, TrialId, console
+from ...console import console
+from ..options import Cache, Data, Results, TrialId
 
 app = Typer()
 

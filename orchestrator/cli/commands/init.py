@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from ..options import console
+from ...console import console
 
 app = Typer()
 

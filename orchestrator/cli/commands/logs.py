@@ -11,7 +11,8 @@ from typer import Argument, Option, Typer
 
 from trainer.errors import InputError
 
-from ..options import Results, console
+from ...console import console
+from ..options import Results
 
 if TYPE_CHECKING:
     from ...store import Store

@@ -6,8 +6,9 @@ from typer import Option, Typer
 
 from trainer.errors import InputError
 
+from ...console import console
 from ..listing import print_trials
-from ..options import AsJson, Assignments, Cache, Data, GridPath, Results, console
+from ..options import AsJson, Assignments, Cache, Data, GridPath, Results
 from ..run_options import Cluster, RankCount, TrialsPerGpu
 
 app = Typer()

@@ -8,8 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
+from ...console import console
 from .. import BAD_INPUT
-from ..options import Device, console
+from ..options import Device
 
 app = Typer()
 

@@ -2,7 +2,8 @@
 
 from typer import Typer
 
-from ..options import Assignments, Cache, Data, GridPath, Results, console
+from ...console import console
+from ..options import Assignments, Cache, Data, GridPath, Results
 
 app = Typer()
 

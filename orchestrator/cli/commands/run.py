@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from ..options import Assignments, Cache, Data, GridPath, Results, console
+from ...console import console
+from ..options import Assignments, Cache, Data, GridPath, Results
 from ..run_options import Cluster, CpusPerRank, RankCount, TrialsPerGpu
 
 app = Typer()

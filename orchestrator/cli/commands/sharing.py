@@ -5,7 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from ..options import Results, console
+from trainer.errors import counted
+
+from ...console import console
+from ..options import Results
 
 app = Typer()
 
@@ -34,7 +37,7 @@ def bundle(
     store = Store(workspace.results)
     grids = [resolve_grid(load_grid(path), workspace, store) for path in grid] if grid else None
     count = write_bundle(store, folder, grids, small=small)
-    console.print(f"Wrote {count:,} trials to {folder}.")
+    console.print(f"Wrote {counted(count, 'trial')} to {folder}.")
 
 
 @app.command()

@@ -2,8 +2,9 @@
 
 from typer import Typer
 
+from ...console import console
 from ..listing import print_trials
-from ..options import AsJson, Assignments, Cache, Data, OptionalGridPath, Results, console
+from ..options import AsJson, Assignments, Cache, Data, OptionalGridPath, Results
 
 app = Typer()
 

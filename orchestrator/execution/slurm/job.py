@@ -6,11 +6,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from rich.console import Console
-
 from trainer.errors import InputError
 from trainer.files import read_json, write_json
 
+from ...console import console
 from ..backlog import MOST_FRUITLESS_ATTEMPTS
 from ..launch import Launch
 from ..signals import noting_signals
@@ -22,8 +21,6 @@ from .commands import ask
 
 def run_job(folder: str) -> None:
     """submitit's own handlers would requeue before trials have checkpointed, and ignore TERM."""
-    from ...cli.options import console
-
     launch, job_id = Launch(Path(folder)), os.environ["SLURM_JOB_ID"]
     with noting_signals() as signals:
         attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
@@ -32,14 +29,14 @@ def run_job(folder: str) -> None:
         try:
             supervise(launch, hosts_of_allocation(), signals, console)
             if signals and launch.has_work_left() and not launch.is_cancelled:
-                _requeue(launch, job_id, launch.progress_mark() != before, console)
+                _requeue(launch, job_id, launch.progress_mark() != before)
         except InputError as error:
             console.print(f"Error: {error}")
         if not conclude(launch.store, launch.trials, console.print):
             sys.exit(1)
 
 
-def _requeue(launch: Launch, job_id: str, made_progress: bool, console: Console) -> None:
+def _requeue(launch: Launch, job_id: str, made_progress: bool) -> None:
     if not wants_requeue(ask("scontrol", "show", "job", job_id)):
         return
     tally = launch.folder / "fruitless.json"
