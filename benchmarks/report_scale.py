@@ -15,8 +15,8 @@ from statistics import median
 
 import yaml
 
-from orchestrator.expansion import expand
-from orchestrator.grid import load_grid
+from orchestrator.grids.expansion import expand
+from orchestrator.grids.file import load_grid
 from orchestrator.store import PlannedTrial, Store, StoredGrid
 from orchestrator.workspace import Workspace
 from trainer.files import hash_value, write_json

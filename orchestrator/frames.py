@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from .search import Rule
+    from .grids.search import Rule
 
 
 def load_trials(results: str | Path = "results") -> "DataFrame":

@@ -6,7 +6,7 @@ from typing import Any
 from trainer.errors import InputError, unknown
 from trainer.files import hash_value
 
-from .grid import Grid
+from .grids.file import Grid
 from .privacy import without_paths
 from .store import PlannedTrial, Store, StoredGrid
 from .workspace import Workspace
@@ -95,7 +95,7 @@ def _joined(values: list[Any]) -> Any:
 
 def _bare(grid: Grid, workspace: Workspace) -> StoredGrid:
     """Without ids, which would mean reading the data."""
-    from .expansion import expand
+    from .grids.expansion import expand
 
     expanded = expand(grid, workspace).trials.items()
     trials = [PlannedTrial(None, vars(settings), roles) for settings, roles in expanded]

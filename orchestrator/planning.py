@@ -20,9 +20,9 @@ from trainer.spec import TrialSpec
 
 from .datasets.duplicates import Duplicates
 from .datasets.fetch import fetch as fetch_dataset
-from .expansion import expand
-from .grid import Grid
-from .roles import respelled
+from .grids.expansion import expand
+from .grids.file import Grid
+from .grids.roles import respelled
 from .store import PlannedTrial
 from .workspace import Workspace
 

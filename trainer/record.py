@@ -21,6 +21,7 @@ class TrialFiles:
 
     spec = _trial_file("spec.json")
     log = _trial_file("log.txt")
+    all_embeddings = _trial_file("embeddings")
     # Only while the trial is unfinished.
     progress = _trial_file("progress.json")
     live_metrics = _trial_file("metrics.jsonl")
@@ -34,7 +35,7 @@ class TrialFiles:
     result = _trial_file("result.json")
 
     def embeddings(self, step: int) -> Path:
-        return self.folder / "embeddings" / f"{step}.safetensors"
+        return self.all_embeddings / f"{step}.safetensors"
 
     def write_spec(self, spec: TrialSpec) -> None:
         write_json(self.spec, spec.to_json())

@@ -7,7 +7,7 @@ from pathlib import Path
 from trainer.errors import InputError
 
 from ..finished import FinishedTrial, find_finished
-from ..grid import parse_assignment
+from ..grids.file import parse_assignment
 from ..reporting.cells import Score
 from ..reporting.names import Names
 from ..reporting.pivot import check_keys, group, keep

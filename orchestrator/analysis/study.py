@@ -9,7 +9,7 @@ from trainer.data.names import MOST_NAMED
 from trainer.errors import InputError
 
 from ..finished import FinishedTrial
-from ..grid import load_grid
+from ..grids.file import load_grid
 from ..lookup import resolve_grid
 from ..reporting.cells import Cell, Score, measure
 from ..reporting.leaderboard import all_pools

@@ -10,7 +10,7 @@ from typing import Any, Self
 from trainer.files import read_json, write_json
 from trainer.spec import TrialSpec
 
-from ..grid import Grid
+from ..grids.file import Grid
 from ..store import PlannedTrial, Store
 from .resources import Request
 

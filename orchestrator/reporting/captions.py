@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from ..layout import ErrorBar
+from ..grids.layout import ErrorBar
+from ..grids.search import Rule
 from ..privacy import without_paths
-from ..search import Rule
 from ..store import PlannedTrial
 from .cells import Cell, Score, Table
 from .names import plain

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from ..layout import Layout
+from ..grids.layout import Layout
 from ..store import PlannedTrial
 from .pooling import Pool
 from .selection import Pick

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..layout import Layout
+from ..grids.layout import Layout
+from ..grids.search import Rule
 from ..privacy import short_name
-from ..search import Rule
 from ..store import PlannedTrial, Store
 from .cells import Cell, Column, Place, Row, Score, Table, average
 from .names import Names

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from trainer.errors import InputError, unknown
 
-from ..layout import Layout
+from ..grids.layout import Layout
 from .cells import Cell, Column, Place, Row, Score, Table, Target, average, measure
 from .names import is_same
 from .pooling import Pool, telling_keys, unversioned

@@ -7,11 +7,11 @@ from typing import Any
 
 from trainer.errors import InputError, blaming, unknown
 
-from ..grid import Grid, load_grid, parse_assignment
-from ..layout import DEFAULT_LAYOUT, ErrorBar, Layout
+from ..grids.file import Grid, load_grid, parse_assignment
+from ..grids.layout import DEFAULT_LAYOUT, ErrorBar, Layout
+from ..grids.search import Rule
 from ..lookup import resolve_grid
 from ..privacy import without_paths
-from ..search import Rule
 from ..store import Store, StoredGrid
 from ..workspace import Workspace
 from .cells import Score, Table

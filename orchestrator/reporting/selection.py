@@ -11,7 +11,7 @@ from typing import Any
 from trainer.errors import InputError
 from trainer.record import Row
 
-from ..search import Rule
+from ..grids.search import Rule
 from ..store import PlannedTrial, Store, read_table
 from .pooling import Candidate, Pool, Slot
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from ..layout import ErrorBar
+from ..grids.layout import ErrorBar
 
 CONFIDENCE = 0.95
 NO_SPREAD = 1e-12

@@ -6,7 +6,7 @@ import yaml
 
 from trainer.errors import InputError
 
-from ..grid import Grid
+from ..grids.file import Grid
 from ..lookup import resolve_grid
 from ..store import Store
 from ..workspace import Workspace

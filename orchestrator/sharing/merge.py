@@ -68,6 +68,8 @@ def _copy(source: TrialFiles, target: TrialFiles, result: dict[str, Any]) -> Non
                 shutil.copyfile(path, scratch)
         elif name != "spec":  # left by an attempt here, and not of the model that is merged in
             getattr(target, name).unlink(missing_ok=True)
+    if source.all_embeddings.is_dir():
+        shutil.copytree(source.all_embeddings, target.all_embeddings, dirs_exist_ok=True)
     target.write_result(result)
 
 

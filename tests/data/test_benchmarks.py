@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from torchvision.datasets import ImageFolder
 
-from orchestrator.grid import load_grid
+from orchestrator.grids.file import load_grid
 from orchestrator.planning import Plan
 from orchestrator.workspace import Workspace
 from trainer.data.benchmarks import BENCHMARKS

@@ -2,7 +2,7 @@
 
 import yaml
 
-from orchestrator.grid import load_grid
+from orchestrator.grids.file import load_grid
 from orchestrator.planning import Plan
 from orchestrator.workspace import Workspace
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.grid import load_grid
+from orchestrator.grids.file import load_grid
+from orchestrator.grids.search import Search
 from orchestrator.planning import Plan
-from orchestrator.search import Search
 from orchestrator.store import Store, StoredGrid
 from orchestrator.workspace import Workspace
 

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.store import Store
 
+from ..support import train
 from .support import fill, means, write_grid
 
 FORMATS = ("markdown", "latex", "csv", "html")
@@ -102,6 +103,15 @@ def test_merging_adds_their_part_and_reports_conflicts(orchestrate):
     before = contents(orchestrate.results)
     orchestrate("merge", "theirs", expect=1)
     assert contents(orchestrate.results) == before
+
+
+def test_merging_a_whole_folder_keeps_all_that_its_trials_stored(orchestrate, make_spec):
+    spec = make_spec(store_embeddings=True)
+    theirs = train(spec, Store(orchestrate.folder / "theirs").trial(spec.id).folder)
+    assert theirs.embeddings(3).exists()
+    orchestrate("merge", "theirs")
+    ours = Store(orchestrate.results).trial(spec.id)
+    assert contents(ours.folder) == contents(theirs.folder)
 
 
 def test_merging_ones_own_bundle_or_a_damaged_one_changes_nothing(orchestrate, grid):

@@ -116,7 +116,7 @@ def test_a_grid_that_ran_in_parts_is_reported_whole_and_a_smoke_run_hides_nothin
 
 
 def test_two_spellings_of_one_trial_both_get_their_cell(orchestrate):
-    from orchestrator.grid import load_grid
+    from orchestrator.grids.file import load_grid
     from orchestrator.planning import Plan
     from orchestrator.reporting.pooling import pool_trials
     from orchestrator.workspace import Workspace

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from trainer.errors import InputError
 
-from ...layout import Layout
+from ...grids.layout import Layout
 from ...reporting.cells import Row
 from ...reporting.pivot import pivot
 from ..drawing import grouped_bars, legend_above, panels, short

@@ -13,7 +13,7 @@ def cancel(grid: GridPath, results: Results = None) -> None:
     """Stop a grid's runs and Slurm jobs. Running trials checkpoint first."""
     from ...execution import activity
     from ...execution.launch import Launch
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...store import Store
     from ...workspace import Workspace
 

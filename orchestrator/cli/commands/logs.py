@@ -62,7 +62,7 @@ def _of_trial(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:
 def _of_job(typed: str, store: "Store") -> tuple[Path, Callable[[], bool]]:
     from ...execution.activity import job_log, jobs_of
     from ...execution.launch import Launch
-    from ...grid import load_grid
+    from ...grids.file import load_grid
 
     for launch in reversed(Launch.all_of(load_grid(Path(typed)), store)):
         if log := job_log(launch):

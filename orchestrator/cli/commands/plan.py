@@ -35,7 +35,7 @@ def plan(
     """List a grid's trials and their cost. Trains nothing and downloads nothing."""
     from ...costing.estimate import describe_cost
     from ...execution.places import LOCAL, SLURM, Place
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...planning import Plan
     from ...store import Store
     from ...workspace import Workspace

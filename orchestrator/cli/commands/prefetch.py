@@ -17,7 +17,7 @@ def prefetch(
     cache: Cache = None,
 ) -> None:
     """Get a grid's data, weights and text anchors, so that it runs with no network."""
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...planning import Plan
     from ...workspace import Workspace
 

@@ -33,7 +33,7 @@ def run(
 ) -> None:
     """Run the trials of a grid that are not finished."""
     from ...execution.places import Place
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...workspace import Workspace
 
     loaded = load_grid(grid, assignments or ())

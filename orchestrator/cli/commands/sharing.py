@@ -27,7 +27,7 @@ def bundle(
     results: Results = None,
 ) -> None:
     """Copy the results for sharing: no weights, logs or private paths."""
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...lookup import resolve_grid
     from ...sharing.bundle import write_bundle
     from ...store import Store

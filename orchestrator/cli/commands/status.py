@@ -22,7 +22,7 @@ def status(
     from ...execution.activity import describe_activity
     from ...execution.launch import Launch
     from ...execution.summary import describe_failures
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...lookup import all_trials, trials_of
     from ...store import Store
     from ...workspace import Workspace

@@ -20,7 +20,7 @@ def winners(
     cache: Cache = None,
 ) -> None:
     """Write the settings that a grid's search chose as a new grid."""
-    from ...grid import load_grid
+    from ...grids.file import load_grid
     from ...reporting.output import write_text
     from ...reporting.winners import winners_grid
     from ...workspace import Workspace

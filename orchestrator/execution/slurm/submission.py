@@ -21,7 +21,7 @@ from trainer.errors import InputError
 from trainer.files import read_json, write_json
 from trainer.spec import TrialSpec
 
-from ...grid import Grid
+from ...grids.file import Grid
 from ...store import Store
 from ..activity import job_log, job_name, jobs_of, last_words
 from ..launch import Launch

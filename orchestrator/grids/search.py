@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from .yamlfile import Section
+from ..yamlfile import Section
 
 Rule = Literal["source", "leave_one_out", "oracle"]
 Scope = Literal["seed", "target", "dataset", "all"]

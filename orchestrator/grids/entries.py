@@ -11,8 +11,8 @@ from trainer.data.names import composed
 from trainer.errors import InputError
 from trainer.settings import Settings
 
-from .privacy import FREE_TEXT
-from .yamlfile import describe
+from ..privacy import FREE_TEXT
+from ..yamlfile import describe
 
 Values = dict[str, Any]
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .yamlfile import Section
+from ..yamlfile import Section
 
 ErrorBar = Literal["sd", "se", "domainbed"]
 Metric = Literal["test_acc", "val_acc", "known_acc", "unseen_acc"]

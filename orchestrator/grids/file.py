@@ -10,9 +10,9 @@ from pydantic import Field
 from trainer.errors import InputError
 from trainer.files import hash_value
 
+from ..yamlfile import Section, parse_yaml, read_model
 from .layout import ErrorBar, Layout
 from .search import Search, Selection
-from .yamlfile import Section, parse_yaml, read_model
 
 REPORT_KEYS = ("tables", "labels", "error_bar")
 

@@ -9,9 +9,9 @@ from trainer.errors import InputError
 from trainer.files import hash_value
 from trainer.settings import Settings
 
-from .grid import Grid
+from ..store import Role
+from .file import Grid
 from .search import Rule
-from .store import Role
 
 REPEATS = ("seed", "held_out")
 

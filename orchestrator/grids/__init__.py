@@ -1,0 +1,1 @@
+"""From a grid file to each trial's settings."""
