@@ -12,7 +12,7 @@ from .checkpoint import Checkpointer
 from .data.batches import TrainingBatches
 from .data.splits import Splits
 from .embeddings import store_embeddings
-from .evaluation import Evaluator, mean_accuracy, mean_loss
+from .evaluation import Evaluator, Scores, mean_accuracy, mean_loss
 from .history import History
 from .methods.base import Stage, TrainedMethod
 from .record import TrialFiles
@@ -51,6 +51,8 @@ class Training:
         self.checkpointer = Checkpointer(files, self.settings.checkpoint_every)
         self.step = 0
         self.earlier_seconds = 0.0
+        # Of the selected weights, if this attempt validated those very weights.
+        self.selected_scores: list[Scores] | None = None
         if state := self.checkpointer.load(self.ranks):
             self._load_state(state)
             log.info("Resumed from step %d.", self.step)
@@ -117,7 +119,7 @@ class Training:
         if restarts:
             if self.stages[self.step].from_best:
                 self.selection.restore()
-            self.selection = self._new_selection()
+            self.selection, self.selected_scores = self._new_selection(), None
         stops, overdue = self.ranks.agree(should_stop(), self.checkpointer.is_overdue())
         if self.ranks.leads and (stops or ((saves or overdue) and not is_last)):
             self.checkpointer.save(self._state())
@@ -130,6 +132,8 @@ class Training:
         row = self.history.rows[-1]
         row["val_acc"], row["val_loss"] = accuracy, mean_loss(scores)
         self.selection.observe(self.step, accuracy, row["val_loss"])
+        if isinstance(self.selection, BestOnValidation) and self.selection.step == self.step:
+            self.selected_scores = scores
         if self.settings.store_embeddings:
             store_embeddings(self.evaluator, self.splits.val, self.files.embeddings(self.step))
         if self.settings.target_curves:

@@ -62,7 +62,7 @@ def run_trial(
     train_seconds = training.seconds if training else 0.0
 
     selected_step = training.selection.step if training else 0
-    val = evaluator.validate(splits.val, selected_step)
+    val = (training and training.selected_scores) or evaluator.validate(splits.val, selected_step)
     # Selection is over. Only now is the target opened.
     targets = evaluator.score(splits.test + splits.rest)
     test, rest = targets[: len(splits.test)], targets[len(splits.test) :]

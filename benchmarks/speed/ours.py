@@ -19,7 +19,7 @@ from trainer.step import Stepper
 from trainer.trial import run_trial
 
 from ..synthetic import offline_spec
-from .cases import DOMAINS, Job
+from .cases import Job
 from .timeline import Timeline, Timing
 
 
@@ -42,20 +42,18 @@ def _trial(job: Job, seed: int) -> Timing:
         batch_per_domain=job.case.batch_per_domain,
     )
 
-    def timed(function: Callable[..., Any], kind: Callable[[Any], str]) -> Callable[..., Any]:
+    def timed(function: Callable[..., Any], kind: str) -> Callable[..., Any]:
         @wraps(function)
-        def wrapper(owner: Any, subject: Any, *rest: Any) -> Any:
-            with timeline.span(kind(subject)):
-                return function(owner, subject, *rest)
+        def wrapper(*arguments: Any) -> Any:
+            with timeline.span(kind):
+                return function(*arguments)
 
         return wrapper
 
-    def kind_of_scoring(subsets: Any) -> str:
-        return "target" if subsets[0].domain.name == DOMAINS[-1] else "evaluation"
-
     replacements: list[tuple[type, str, Any]] = [
-        (Stepper, "step", timed(Stepper.step, lambda _: "step")),
-        (Evaluator, "score", timed(Evaluator.score, kind_of_scoring)),
+        (Stepper, "step", timed(Stepper.step, "step")),
+        (Evaluator, "validate", timed(Evaluator.validate, "evaluation")),
+        (Evaluator, "score", timed(Evaluator.score, "target")),
     ]
     if not job.case.cache_in_memory:
         replacements.append((TrainingBatches, "draw", _from_disk(TrainingBatches.draw)))

@@ -79,7 +79,7 @@ def test_the_target_is_opened_only_after_the_last_step(make_spec, tmp_path, monk
     assert events == [
         *("open art", "open photo"),
         *round_of_training * 2,
-        *(validation, target, "open sketch"),
+        *(target, "open sketch"),
     ]
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .folding import fold_batch_norm
+from .small_maps import multiply_small_maps
 from .weights import CLIP, Weights
 
 
@@ -79,6 +80,7 @@ def _original(weights: Weights, image_size: int, seed: int) -> Backbone:
         torch.default_generator.manual_seed(seed)
         backbone = Backbone(weights, image_size)
     fold_batch_norm(backbone, torch.zeros(1, 3, image_size, image_size))
+    multiply_small_maps(backbone)
     return backbone
 
 
