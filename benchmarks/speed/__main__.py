@@ -39,6 +39,7 @@ def main(
     case: Annotated[list[str] | None, typer.Option(help=", ".join(CASES))] = None,
     method: Annotated[list[str] | None, typer.Option(help="Time ours on these methods.")] = None,
     steps: Annotated[int | None, typer.Option(min=2)] = None,
+    batch: Annotated[int | None, typer.Option(min=3, help="In place of each case's.")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Take the median of this many.")] = 1,
     checks: Annotated[bool, typer.Option(help="Run the CUDA tests first, on a GPU.")] = True,
     peers: Annotated[bool, typer.Option(help="Time the other two loops as well.")] = True,
@@ -46,6 +47,11 @@ def main(
     for name in set(case or ()) - set(CASES):
         raise typer.BadParameter(unknown("case", name, list(CASES)))
     cases = {name: CASES[name] for name in case or CASES}
+    if batch:
+        sources = len(DOMAINS) - 1
+        if batch % sources:
+            raise typer.BadParameter(f"--batch must divide among {sources} source domains.")
+        cases = {name: replace(each, batch=batch) for name, each in cases.items()}
     if method:
         cases = {f"{n} {m}": replace(each, method=m) for n, each in cases.items() for m in method}
     started, device = time.monotonic(), "cuda" if torch.cuda.is_available() else "cpu"

@@ -31,13 +31,14 @@ def summarise(case: Case, name: str, rounds: list[Timing], steps: int, images: i
 
 
 def as_table(cases: dict[str, Any]) -> Table:
-    headings = ("img/s", "of limit", "waiting", "peak MB", "short trial", "full trial", "× ours")
-    table = Table("case", "contender", *headings, box=None)
+    headings = ("img/s", "of limit", "waiting", "peak MB", "short trial", "projected", "× ours")
+    table = Table("case", "batch", "contender", *headings, box=None)
     for name, case in cases.items():
         ours = case["contenders"]["ours"]["projected_trial"]
         for contender, figures in case["contenders"].items():
             table.add_row(
                 name,
+                str(case["batch"]),
                 contender,
                 f"{figures['images_per_second']:,.1f}",
                 f"{figures['images_per_second'] / case['limit']:.0%}",
