@@ -13,6 +13,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from ..claims import ClaimedFiles
+from ..imports import loading_libraries
 from .backlog import Backlog
 from .failures import LOST_WORKER, Failure
 from .ray_start import ask_workers_to_stop
@@ -60,7 +61,10 @@ def run_with_tune(
 
 def _tune(slots: "_Slots", shape: TrialShape, scratch: str | None, storage: Path) -> None:
     def trainable(config: dict[str, str]) -> None:
-        from .worker import lead_trial  # torch loads in the workers only
+        with loading_libraries():  # in the workers only
+            import timm  # noqa: F401
+
+            from .worker import lead_trial
 
         files = ClaimedFiles(Path(config["folder"]), config["token"])
         if failure := lead_trial(files, shape, scratch):

@@ -22,6 +22,7 @@ import psutil
 
 from trainer.errors import InputError, counted
 
+from ..imports import loading_libraries
 from . import ray_start
 from .backlog import Backlog
 from .launch import Launch
@@ -98,7 +99,8 @@ def _drive(order: Order, folder: Path, tell: Tell, should_stop: Callable[[], boo
         node = ray_start.start_head(folder, order.token, capacity, order.peer)
         in_background(lambda: _watch(node, folder))
         tell(head=node.gcs_address)
-    from .driver import nodes_of_cluster, run_with_tune
+    with loading_libraries():
+        from .driver import nodes_of_cluster, run_with_tune
 
     give_up = time.monotonic() + SECONDS_FOR_NODES_TO_JOIN
     while len(nodes := nodes_of_cluster()) < order.node_count:

@@ -48,6 +48,7 @@ def start_head(folder: Path, token: str, capacity: Capacity, peer: str | None) -
     import ray
 
     leave_out_api_server()
+    _leave_out_monitors()
     ray.init(
         address="local",
         num_cpus=capacity.cpus,
@@ -124,12 +125,20 @@ def leave_out_api_server() -> None:
     """
     from ray._private.node import Node
 
-    def skip(*_: Any, **__: Any) -> None:
-        pass
-
     if not hasattr(Node, "start_api_server"):
         raise RuntimeError("This version of Ray cannot be kept off the network. Install 2.61.")
-    Node.start_api_server = skip  # type: ignore[method-assign]
+    Node.start_api_server = _skip  # type: ignore[method-assign]
+
+
+def _leave_out_monitors() -> None:
+    """They would hold up the start, to scale a fixed cluster and relay logs that nobody reads."""
+    from ray._private.node import Node
+
+    Node.start_monitor = Node.start_log_monitor = _skip  # type: ignore[method-assign]
+
+
+def _skip(*_: Any, **__: Any) -> None:
+    pass
 
 
 def _prepare(folder: Path, token: str, capacity: Capacity) -> None:

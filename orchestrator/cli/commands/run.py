@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from ...console import console
+from ...imports import loading_libraries
 from ..options import Assignments, Cache, Data, GridPath, Results
 from ..run_options import Cluster, CpusPerRank, RankCount, TrialsPerGpu
 
@@ -47,8 +48,9 @@ def run(
     )
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from ...execution.running import run_grid
-        from ...planning import Plan
+        with loading_libraries():
+            from ...execution.running import run_grid
+            from ...planning import Plan
 
         plan = Plan(loaded, Workspace.at(results, data, cache), fetch=True)
         succeeded = run_grid(plan, place, console, wait=wait)
