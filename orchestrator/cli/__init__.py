@@ -20,6 +20,12 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except OSError as error:
+        if not error.strerror:  # a library's own, and not the system's refusal
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"Error: {place}{error.strerror}.", file=sys.stderr)
+        sys.exit(BAD_INPUT)
 
 
 def _check_trainer_is_ours() -> None:

@@ -56,6 +56,16 @@ def test_init_writes_the_shipped_files_and_keeps_edits(orchestrate):
     assert quickstart.read_text() == "edited"
 
 
+@pytest.mark.parametrize(
+    "command", ["init {}", "run GRID --results {}", "run GRID --cache {}", "plan GRID --cache {}"]
+)
+def test_a_folder_that_cannot_be_made_is_named_without_a_traceback(orchestrate, command):
+    (orchestrate.folder / "a-file").touch()
+    arguments = command.format("a-file/inside").replace("GRID", orchestrate.grid().name).split()
+    error = orchestrate(*arguments, expect=2).stderr.splitlines()[-1]
+    assert error.startswith("Error: ") and "a-file/inside" in error
+
+
 @pytest.mark.slow
 def test_a_built_wheel_runs_the_quickstart_outside_the_checkout(orchestrate, tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", ROOT]
