@@ -45,7 +45,8 @@ def finish(files: TrialFiles, number: int, metrics: Path) -> None:
     files.folder.mkdir(parents=True, exist_ok=True)
     files.metrics.hardlink_to(metrics)
     result = {"trial_id": files.folder.name, "settings": settings(number), "targets": [target]}
-    write_json(files.result, result | {"val_acc": 0.5, "versions": {}}, durable=False)
+    scores = {"val_acc": 0.5, "selected_step": STEPS}
+    write_json(files.result, result | scores | {"versions": {}}, durable=False)
 
 
 def catch_up(mirror: Mirror) -> None:
