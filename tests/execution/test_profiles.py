@@ -3,7 +3,6 @@
 import shlex
 
 import pytest
-from rich.console import Console
 
 from orchestrator.execution.launch import Launch
 from orchestrator.execution.resources import Request
@@ -116,5 +115,5 @@ def test_a_job_is_requeued_for_as_long_as_trials_make_progress(tmp_path, monkeyp
 
     monkeypatch.setattr(job, "ask", scontrol)
     for made_progress in [False, False, *[True] * 5, False, False, False]:
-        job._requeue(Launch(tmp_path), "1", made_progress, Console(quiet=True))
+        job._requeue(Launch(tmp_path), "1", made_progress)
     assert asked == ["show", "requeue"] * 9 + ["show"]

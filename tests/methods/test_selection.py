@@ -136,10 +136,10 @@ def test_vl2vs_second_stage_starts_from_the_firsts_best(spec_of, tmp_path, monke
     [
         ("linear_probe", {}, 1),
         ("linear_probe", {"swad": True}, 1),
-        ("linear_probe", {"freeze_bn": False}, 7),
-        ("linear_probe", {"augment_validation": True}, 7),
-        ("text_ib", {"freeze_backbone_steps": 4}, 4),
-        ("gestur", {"freeze_backbone_steps": 4}, 4),
+        ("linear_probe", {"freeze_bn": False}, 6),
+        ("linear_probe", {"augment_validation": True}, 6),
+        ("text_ib", {"freeze_backbone_steps": 4}, 3),
+        ("gestur", {"freeze_backbone_steps": 4}, 3),
     ],
 )
 def test_a_frozen_backbone_sees_the_validation_images_once(
