@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,11 @@ os.environ["ORCHESTRATE_DATA_MIRROR"] = "none"
 
 # Test processes run side by side, and the thread count changes rounding.
 torch.set_num_threads(1)
+
+# Under `nohup` or `&` these are ignored, and the commands that tests signal would inherit that.
+for each in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(each) == signal.SIG_IGN:
+        signal.signal(each, lambda *_: None)
 
 
 def pytest_runtest_setup(item):
