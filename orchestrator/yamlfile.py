@@ -1,9 +1,10 @@
-"""Read the YAML that users type.
+"""Read and write the YAML that users type.
 
 Every value stays text until a typed field claims it. So `1e-4` is a number where a number is
 wanted, and a domain named `no` or `010` keeps its name.
 """
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast, get_args
@@ -61,6 +62,21 @@ class _TextLoader(yaml.CSafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 first_lines[key.value] = key.start_mark.line + 1
         return super().construct_mapping(node, deep)
+
+
+class _TextDumper(yaml.SafeDumper):
+    """Quotes only what `_TextLoader` would misread, so that a number that was typed stays bare."""
+
+    yaml_implicit_resolvers = _TextLoader.yaml_implicit_resolvers
+
+    def represent_data(self, data: Any) -> yaml.Node:
+        return super().represent_data(json.dumps(data) if isinstance(data, int | float) else data)
+
+
+def to_yaml(content: Any) -> str:
+    return yaml.dump(
+        content, Dumper=_TextDumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
 
 
 def read_model(path: Path, model: type[Model]) -> Model:

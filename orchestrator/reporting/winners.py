@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import yaml
-
 from trainer.errors import InputError
 
 from ..grids.file import Grid
 from ..lookup import resolve_grid
 from ..store import Store
 from ..workspace import Workspace
+from ..yamlfile import to_yaml
 from .captions import RULES, shared_label
 from .pivot import ALWAYS_APART, group
 from .report import axes_of, select_scores
@@ -49,8 +48,7 @@ def winners_grid(grid: Grid, workspace: Workspace) -> str:
     _apply(content, stored.assignments)
     content["overrides"] = content.get("overrides", []) + [{"when": w, "set": s} for w, s in merged]
     heading = f"# The winners of a search. {RULES[rule]}\n"
-    text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    return heading + text
+    return heading + to_yaml(content)
 
 
 def _without(key: str, overrides: list[Override]) -> list[Override]:

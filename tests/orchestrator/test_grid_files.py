@@ -9,6 +9,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from orchestrator.yamlfile import parse_yaml, to_yaml
+
 GRID = """\
 name: typed
 grid:
@@ -216,3 +218,15 @@ def test_each_combination_is_one_trial_whatever_the_order(orchestrate, plan, axe
     path.write_text(yaml.safe_dump(content, sort_keys=False))
     assert ids(plan(path)) == forward
     assert len(set(forward)) == len(forward) == 3 * math.prod(len(set(v)) for v in axes.values())
+
+
+@given(st.dictionaries(st.sampled_from("abc"), st.text("01e.-:~ nul#é'{") | st.just("null")))
+def test_written_text_reads_back_the_same(content):
+    assert parse_yaml(to_yaml(content), "written") == content
+
+
+def test_numbers_are_written_bare_whether_typed_or_drawn():
+    assert (
+        to_yaml({"steps": "150", "lr": 0.01, "swad": True})
+        == "{steps: 150, lr: 0.01, swad: true}\n"
+    )
