@@ -21,6 +21,7 @@ TESTED_IN = {
     "import-domainbed": "reporting/test_domainbed.py",
     "--error-bar domainbed": "reporting/test_domainbed.py",
     "--cluster cluster/mine.yaml": "execution/test_slurm.py",
+    "pacs-small": "reporting/test_study.py",
     "vrex.yaml": "methods/test_own_method.py",
 }
 
