@@ -44,8 +44,8 @@ def test_every_format_opens_it_and_changes_nothing(orchestrate, clone):
 
 def test_each_stored_file_is_whole_and_agrees_with_the_others():
     store, trials = Store(ROOT / BUNDLE), load_trials(ROOT / BUNDLE)
-    stored = pd.read_parquet(store.table).dropna(axis=1, how="all")
-    pd.testing.assert_frame_equal(stored, trials[stored.columns], check_dtype=False)
+    stored = pd.read_parquet(store.table)
+    assert stored.to_csv() == trials[stored.columns].to_csv()  # None and NaN both mean empty
     for trial in trials.itertuples():
         files = store.trial(trial.trial_id)
         test = pd.read_parquet(files.predictions).query("split == 'test'")
