@@ -82,8 +82,13 @@ def _records(trial: FinishedTrial) -> Check:
         for name, value in reported.items()
         if not np.isclose(value, counted.get(name, np.nan), rtol=0, atol=1e-9)
     ]
-    labels = by_path(dataset, lambda domain: [dataset.classes[at] for at in domain.labels])
-    if count := (stored.path.map(labels) != stored.label).sum():
+    # Raw TerraIncognita lists an image once for each species in it.
+    listed = {
+        (path, dataset.classes[at])
+        for domain in dataset.domains
+        for path, at in zip(domain.paths, domain.labels, strict=True)
+    }
+    if count := sum(pair not in listed for pair in zip(stored.path, stored.label, strict=True)):
         wrong.append(f"{count:,} stored labels are not the data set's")
     agreed = "the stored predictions give the reported accuracies"
     return Check("Records", not wrong, f"{'; '.join(wrong) or agreed}.")

@@ -125,7 +125,7 @@ def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> pa
                 known |= inspected
                 advance(len(inspected))
                 if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
-                    _save_index(index, known)
+                    _save_index(index, list(known), known)
                     saved = time.monotonic()
         # Only now, since the tolerance would also hold for the threads above.
         with tolerating_damage():
@@ -134,7 +134,8 @@ def _look_at(paths: list[str], domain: str, listing: Listing, cache: Path) -> pa
                 if failed.state == State.UNREADABLE and (again := _inspect(root, path)).stamp:
                     known[path] = again._replace(state=State.DAMAGED, reason=failed.reason)
     finally:
-        table = _save_index(index, {path: known[path] for path in paths if path in known})
+        # A row for each listing of a path: an image with two classes is listed twice.
+        table = _save_index(index, [path for path in paths if path in known], known)
     return table
 
 
@@ -174,9 +175,9 @@ def _load_index(index: Path) -> pa.Table:
         return _SCHEMA.empty_table()
 
 
-def _save_index(index: Path, known: dict[str, Seen]) -> pa.Table:
-    columns = ([seen[at] for seen in known.values()] for at in range(len(Seen._fields)))
-    table = pa.table([list(known), *columns], schema=_SCHEMA)
+def _save_index(index: Path, paths: list[str], known: dict[str, Seen]) -> pa.Table:
+    columns = ([known[path][at] for path in paths] for at in range(len(Seen._fields)))
+    table = pa.table([paths, *columns], schema=_SCHEMA)
     with writing_to(index.parent), replacing(index) as scratch:
         pq.write_table(table, scratch)
     return table
