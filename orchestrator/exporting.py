@@ -34,6 +34,7 @@ def export_trial(trial: FinishedTrial, folder: Path, *, with_text_encoder: bool 
         settings=_without_folders(settings),
         classes=trial.listing.classes,
         class_names=trial.listing.class_names,
+        source_count=trial.source_count,
         preprocessing=_preprocessing(method, trial.result["preprocessing_version"]),
     )
     with new_folder(folder) as staged:

@@ -82,11 +82,15 @@ class FinishedTrial:
         )
 
     def load_method(self, device: torch.device) -> Method:
-        stored, count = load_file(self.weights), len(self.listing.classes)
+        stored, counts = load_file(self.weights), (len(self.listing.classes), self.source_count)
         method = rebuild_method(
-            self.method_reference, self.settings, self.result["model"], stored, count, device
+            self.method_reference, self.settings, self.result["model"], stored, *counts, device
         )
         return method.requires_grad_(False)
+
+    @property
+    def source_count(self) -> int:
+        return len(self.listing.domains) - len(self.settings["held_out"])
 
     @cached_property
     def listing(self) -> Dataset:

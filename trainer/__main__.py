@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 import typer
 
+from .errors import InputError
 from .files import read_json
+from .hardware import choose_device
 from .ranks import Ranks
 from .record import TrialFiles
 from .spec import TrialSpec
@@ -20,15 +22,23 @@ def main(spec_file: Path = typer.Argument(exists=True, dir_okay=False)) -> None:
     if files.result.exists():
         typer.echo(f"{files.folder} already holds a finished trial.", err=True)
         return
+    try:
+        _run(TrialSpec.from_json(read_json(spec_file)), files)
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from error
+
+
+def _run(spec: TrialSpec, files: TrialFiles) -> None:
     gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     ranks = Ranks(
-        torch.device(gpu if torch.cuda.is_available() else "cpu"),
+        choose_device(gpu if torch.cuda.is_available() else "cpu"),
         int(os.environ.get("RANK", 0)),
         int(os.environ.get("WORLD_SIZE", 1)),
     )
     logging.basicConfig(format="%(message)s")
     with logging_to(files) if ranks.leads else nullcontext(), ranks.joined():
-        run_trial(TrialSpec.from_json(read_json(spec_file)), files, ranks)
+        run_trial(spec, files, ranks)
 
 
 if __name__ == "__main__":

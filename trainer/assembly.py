@@ -28,6 +28,7 @@ def rebuild_method(
     model: str,
     stored: Tensors,
     class_count: int,
+    source_count: int,
     device: torch.device,
 ) -> Method:
     """A model that predicts, from a trial's settings, its timm id and its stored weights alone."""
@@ -36,9 +37,8 @@ def rebuild_method(
         for name, each in stored.items()
         if is_anchors(name)
     }
-    rebuilt = _assemble(
-        method, values, {"backbone": Weights(model)}, anchors, class_count, 1, device
-    )
+    weights = {"backbone": Weights(model)}
+    rebuilt = _assemble(method, values, weights, anchors, class_count, source_count, device)
     rebuilt.load_state_dict(stored)
     rebuilt.teacher.clear()
     return rebuilt

@@ -25,10 +25,12 @@ def store_embeddings(evaluator: Evaluator, subsets: Sequence[Subset], path: Path
     The file is on disk before any checkpoint of its step, so a resumed trial lacks none.
     """
     method, ranks = evaluator.method, evaluator.ranks
+    # A publisher's list is sorted by class. Any other split has shuffled its rows.
+    shuffled = np.random.RandomState(0).permutation if method.settings.official_split else np.array
     picks = [
         (evaluator.open_images(subset.domain), row, subset.domain.labels[row])
         for subset in subsets
-        for row in subset.rows[: MOST_IMAGES // len(subsets)]  # the split has shuffled them
+        for row in shuffled(subset.rows)[: MOST_IMAGES // len(subsets)]
     ]
     share, at_once, parts = ranks.share(len(picks)), IMAGES_AT_ONCE[ranks.device.type], []
     for start in range(0, len(share), at_once):

@@ -76,8 +76,15 @@ def write_parquet(path: Path, rows: list[Row]) -> None:
     """Store rows that need not share all their keys."""
     import pyarrow.parquet
 
+    def column(values: list[Any]) -> Any:
+        try:
+            return pyarrow.array(values)
+        except (pyarrow.ArrowInvalid, pyarrow.ArrowTypeError, OverflowError):
+            # Two methods may each have a setting of this name, and of another type.
+            return pyarrow.array([None if each is None else str(each) for each in values])
+
     names = dict.fromkeys(key for row in rows for key in row)
-    table = pyarrow.table({name: [row.get(name) for row in rows] for name in names})
+    table = pyarrow.table({name: column([row.get(name) for row in rows]) for name in names})
     with replacing(path) as scratch:
         pyarrow.parquet.write_table(table, scratch)
 

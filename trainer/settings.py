@@ -63,7 +63,7 @@ class Settings:
         omit_at=False,
     )
     exclude_leaks: bool = setting(
-        True, "Leave out source images identical to a target image. Off on known benchmarks."
+        True, "Leave out source images identical to a target image. Off on a known release."
     )
     keep_weights: bool = setting(True, "Store the selected weights.", in_id=False)
 
@@ -104,7 +104,9 @@ class TrainingSettings(Settings):
     schedule: Literal["constant", "cosine", "step"] = setting(
         "constant", "`cosine` falls to zero. `step` falls tenfold after 80% of the steps."
     )
-    freeze_backbone_steps: int = setting(0, "Train only the head for this many steps.", ge=0)
+    freeze_backbone_steps: int = setting(
+        0, "Train only the head for this many steps, if the method has no stages of its own.", ge=0
+    )
     freeze_bn: bool = setting(True, "Keep BatchNorm's statistics; its scale and shift train.")
     crop_area: float = setting(0.7, "Least share of an image that a crop keeps.", ge=0.5, le=1)
     flip: float = setting(0.5, "Chance of a horizontal flip.", ge=0, le=1)

@@ -85,6 +85,8 @@ class Stepper:
         if self.ranks.count > 1:
             # Some timm models hold parameters that their features do not use.
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            # The ranks agree already, and a method may keep a whole backbone in its buffers.
+            self.objective.broadcast_buffers = False
 
     def step(self, batch: TrainingBatch, progress: float) -> Tensors:
         """`progress` is the share of the schedule that has passed."""
@@ -160,6 +162,10 @@ def _make_optimizer(
     groups = [{**group, "lr": torch.tensor(group["lr"], device=device)} for group in groups]
     decay = settings.weight_decay
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=SGD_MOMENTUM, weight_decay=decay, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=SGD_MOMENTUM, weight_decay=decay, fused=True)
+        # Its own buffers would stay unfilled if the first step overflowed in fp16.
+        for parameter in (each for group in groups for each in group["params"]):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, weight_decay=decay, fused=True, capturable=device.type == "cuda")

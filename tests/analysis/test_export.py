@@ -188,3 +188,27 @@ def test_a_users_method_runs_only_when_trusted(orchestrate, images, tmp_path):
     stored = pd.read_parquet(files.predictions).query("split != 'val'").sort_values("path")
     assert list(table.score) == pytest.approx(list(stored.score), abs=1e-3)
     assert mark.exists()
+
+
+def test_a_layer_with_an_output_for_each_source_is_exported(orchestrate, images, tmp_path):
+    code = write_method(tmp_path, on_import="import torch")
+    code.write_text(
+        f"""{code.read_text()}
+    def __init__(self, settings, parts):
+        super().__init__(settings, parts)
+        self.critic = torch.nn.Linear(4, parts.source_count)
+"""
+    )
+    reference = locate_method(str(code), [tmp_path], orchestrate.cache)
+    spec = offline_spec(images, orchestrate.cache, **TINY | {"method": reference})
+    finish(spec, orchestrate.results)
+    orchestrate("export", spec.id, "model")
+    assert load_model(orchestrate.folder / "model", trust_code=True).method.critic.out_features == 2
+
+
+def test_a_model_that_does_not_state_its_sources_opens(exported, images, tmp_path):
+    folder = shutil.copytree(exported("erm")[0], tmp_path / "older")
+    config = json.loads((folder / "config.json").read_text())
+    del config["source_count"]
+    (folder / "config.json").write_text(json.dumps(config))
+    assert load_model(folder).predict(images) == load_model(exported("erm")[0]).predict(images)

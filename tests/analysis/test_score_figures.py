@@ -134,6 +134,16 @@ def test_curves_stop_where_a_trial_does(orchestrate, undrawn):
     assert "Did you mean 'val_acc'" in refusal(orchestrate, "curves", "--metric", "valacc")
 
 
+def test_a_targets_own_curve_is_drawn_from_the_trials_that_have_it(orchestrate, undrawn):
+    def outcome(s):
+        row = {"step": 1, "loss": 1.0, "val_acc": 0.5, f"test_acc/{s.held_out[0]}": s.seed / 10}
+        return {"acc": 0.5, "curve": [row]}
+
+    fill(orchestrate, write_grid(orchestrate), outcome)
+    table = numbers(analyze(orchestrate, "curves", "--metric", "test_acc/photo"))
+    assert table.query("metric == 'test_acc/photo'")["mean"].tolist() == pytest.approx([10])
+
+
 @pytest.mark.slow
 def test_the_files_reach_mlflow(orchestrate):
     grid = guidance_grid(orchestrate)

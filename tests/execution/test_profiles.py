@@ -6,11 +6,12 @@ import pytest
 
 from orchestrator.execution.launch import Launch
 from orchestrator.execution.resources import Request
-from orchestrator.execution.slurm import job
+from orchestrator.execution.slurm import defaults, job
 from orchestrator.execution.slurm.allocation import cpus_of_nodes
 from orchestrator.execution.slurm.defaults import choose, node_kinds
 from orchestrator.execution.slurm.profile import Profile
 from orchestrator.yamlfile import read_model
+from trainer.errors import InputError
 
 from ..support import ROOT
 
@@ -85,6 +86,13 @@ def test_defaults_suit_the_cluster_and_the_work_left(given, trials, expected):
     chosen = choose(Profile(**given), Request(), trials, node_kinds(SINFO, None))
     keys = ("partition", "gpus_per_node", "cpus_per_node", "time")
     assert tuple(chosen[key] for key in keys) == expected
+
+
+def test_a_misspelt_gpu_type_never_gives_a_job_on_cpus(monkeypatch):
+    monkeypatch.setattr(defaults, "ask", lambda *_: SINFO)
+    assert defaults.completed(Profile(gpu_type="a100"), Request(), 9).gpus_per_node == 4
+    with pytest.raises(InputError, match=r"'A100'.*a100, h100"):
+        defaults.completed(Profile(gpu_type="A100"), Request(), 9)
 
 
 def test_unequal_nodes_are_read_as_slurm_lists_them():

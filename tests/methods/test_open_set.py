@@ -63,7 +63,7 @@ def test_a_gated_model_scores_new_classes_as_zero_shot_does(spec_of, tmp_path):
     spec = spec_of("text_ib-gate", image_size=16, head_lr=1e-2)
     stored = load_file(train(spec, tmp_path).weights)
     model = rebuild_method(
-        spec.method, spec.settings, spec.weights["backbone"].model, stored, 3, CPU
+        spec.method, spec.settings, spec.weights["backbone"].model, stored, 3, 2, CPU
     )
     zero_shot = build_method(spec_of("zero_shot", image_size=16), Dataset.load(spec.manifest), CPU)
     generator = torch.Generator().manual_seed(1)

@@ -6,7 +6,9 @@ import sys
 
 import pandas as pd
 import pytest
+import typer
 
+from trainer.__main__ import main
 from trainer.record import TrialFiles
 
 from ..support import ROOT, train
@@ -36,3 +38,11 @@ def test_a_spec_file_is_enough_to_run_a_trial(make_spec, tmp_path, launcher):
     ]
     pd.testing.assert_series_equal(*losses, atol=1e-3)
     assert "Finished" in files.log.read_text()
+
+
+def test_bad_input_is_named_without_a_traceback(make_spec, tmp_path, monkeypatch, capsys):
+    (files := TrialFiles(tmp_path)).write_spec(make_spec())
+    monkeypatch.setenv("ORCHESTRATE_ACCELERATION", "grpah")
+    with pytest.raises(typer.Exit) as stop:
+        main(files.spec)
+    assert stop.value.exit_code == 2 and "Did you mean 'graph'" in capsys.readouterr().err

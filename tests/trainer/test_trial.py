@@ -1,10 +1,14 @@
 import itertools
 import json
+from functools import partial
 
 import pandas as pd
 import pytest
+import torch
 
-from ..support import assert_same_outcome, train, train_on_ranks
+from trainer.hardware import Precision
+
+from ..support import CPU, assert_same_outcome, train, train_on_ranks
 
 
 @pytest.mark.parametrize("method", ["erm", "text_ib"])
@@ -56,3 +60,12 @@ def test_ranks_train_what_one_rank_trains(make_spec, tmp_path, ranks):
         for name in ("metrics", "predictions"):
             frames = [pd.read_parquet(getattr(each, name)) for each in (files, alone)]
             pd.testing.assert_frame_equal(*frames, atol=1e-4, rtol=0)
+
+
+def test_sgd_gets_over_a_first_step_that_overflows_in_fp16(make_spec, tmp_path, monkeypatch):
+    monkeypatch.setattr(Precision, "choose", lambda *_: Precision(CPU, "fp16"))
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**20))
+    # Whatever reads memory that was never filled then gives NaN.
+    monkeypatch.setattr(torch, "empty_like", partial(torch.full_like, fill_value=torch.nan))
+    files = train(make_spec(optimizer="sgd", steps=12, precision="mixed"), tmp_path)
+    assert pd.read_parquet(files.metrics).loss.notna().all()

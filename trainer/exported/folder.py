@@ -1,7 +1,7 @@
 """The files of an exported model."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ class Config:
     classes: list[str]
     class_names: list[str]  # the classes as prompts spell them
     preprocessing: dict[str, Any]
+    source_count: int = 1  # the domains trained on, which may size a method's layers
     format: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
@@ -45,7 +46,8 @@ class Config:
                     f"this is in model format {stored['format']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade anchorbench."
                 )
-            return cls(**{each.name: stored[each.name] for each in fields(cls)})
+            needed = [f.name for f in fields(cls) if f.name in stored or f.default is MISSING]
+            return cls(**{key: stored[key] for key in needed})
         except OSError as error:
             reason = error.strerror
         except KeyError as error:
@@ -74,9 +76,8 @@ def read_method(folder: Path, config: Config, device: torch.device, trust_code: 
         if (folder / ANCHORS).exists():
             stored |= load_file(folder / ANCHORS)
         with torch.random.fork_rng(devices=[]):  # building seeds the caller's generator
-            method = rebuild_method(
-                reference, settings, config.model, stored, len(config.classes), device
-            )
+            counts = len(config.classes), config.source_count
+            method = rebuild_method(reference, settings, config.model, stored, *counts, device)
     except (OSError, SafetensorError, RuntimeError, TypeError, AttributeError) as error:
         raise InputError(
             f"{WEIGHTS}, {ANCHORS} or {CONFIG} is missing, damaged or from a later release: {error}"

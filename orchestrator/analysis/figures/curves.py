@@ -96,7 +96,9 @@ def _curves(study: Study, read: Callable[[FinishedTrial], pd.DataFrame]) -> pd.D
         trials = study.trials(cell)
         rows = pd.concat(read(each).assign(seed=each.settings["seed"]) for each in trials)
         # SWAD ends trials at different steps, and a mean over the rest would jump there.
-        rows = rows[rows.groupby(["metric", "step"]).value.transform("size") == len(trials)]
+        counts = rows.groupby(["metric", "step"]).value.transform("size").to_numpy()
+        rows = rows.assign(count=counts)  # a target's own metrics are in some trials only
+        rows = rows[counts == rows.groupby("metric")["count"].transform("max").to_numpy()]
         by_seed = rows.groupby(["metric", "step", "seed"]).value.mean().groupby(["metric", "step"])
         parts.append(by_seed.agg(mean="mean", sd="std", seeds="size").assign(series=labels[pool]))
     return pd.concat(parts).reset_index()[["series", "metric", "step", "mean", "sd", "seeds"]]

@@ -36,7 +36,8 @@ SHARED = (
 )
 CHOICE = (
     "The box spans the cells, which are means over seeds. The best cell would be a choice made on "
-    "the target: use the one that validates best."
+    "the target: use the one that validates best. Over several targets, that is one choice for "
+    "all, in which each target's validation images have a say as a source of the others."
 )
 
 

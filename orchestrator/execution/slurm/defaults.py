@@ -16,6 +16,7 @@ LONGEST_MINUTES = 4 * 60
 MEGABYTES_PER_CPU = 4096
 LONGEST_WARNING_SECONDS = 120
 NODE_FORMAT = "%P|%a|%l|%c|%m|%G"
+GPUS = r"(?:^|[,|])gpu:(?:([^:,(\n]+):)?(\d+)"  # the type, if any, and the count
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ def completed(profile: Profile, request: Request, trial_count: int) -> Profile:
     if None in needed:
         listing = ask("sinfo", "--noheader", "--exact", f"--format={NODE_FORMAT}")
         chosen = choose(profile, request, trial_count, node_kinds(listing, profile.gpu_type))
+        if profile.gpu_type and profile.gpus_per_node is None and not chosen["gpus_per_node"]:
+            # The job would otherwise train on CPUs.
+            types = sorted({kind for kind, _ in re.findall(GPUS, listing) if kind})
+            raise InputError(
+                f"gpu_type: no node of {profile.partition or 'this cluster'} has a GPU of type "
+                f"{profile.gpu_type!r}. The cluster's types: {', '.join(types) or 'none'}."
+            )
         profile = profile.model_copy(update=chosen | profile.model_dump(exclude_none=True))
     assert profile.time and profile.cpus_per_node and profile.gpus_per_node is not None
     TrialShape.fit(
@@ -52,7 +60,7 @@ def node_kinds(listing: str, gpu_type: str | None) -> list[NodeKind]:
     for line in listing.splitlines():
         partition, available, limit, cpus, megabytes, gres = line.split("|")
         if available == "up":
-            found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)", gres)
+            found = re.findall(GPUS, gres)
             gpus = sum(int(count) for kind, count in found if gpu_type in (None, kind))
             # Slurm prints a limit under an hour as minutes and seconds.
             limit = f"0:{limit}" if limit.count(":") == 1 else limit
