@@ -8,7 +8,7 @@ from trainer.files import hash_value
 
 from .grids.file import Grid
 from .privacy import without_paths
-from .store import PlannedTrial, Store, StoredGrid
+from .store import REPLACED, PlannedTrial, Store, StoredGrid
 from .workspace import Workspace
 
 
@@ -28,10 +28,14 @@ def resolve_grid(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
     parts = [run for run in runs if not _changes(run, grid)]
     if not any(store.state(trial.id) == "finished" for run in parts for trial in run.trials):
         parts = [run for run in runs if _changes(run, grid) == _changes(runs[-1], grid)]
+    if not (grid.assignments or _changes(parts[0], grid)) and _ran_before_an_edit(parts, store):
+        return _planned(grid, workspace, store)
     if len(parts) == 1:
         return parts[0]
     parts.sort(key=lambda run: (-len(run.trials), hash_value(without_paths(run.assignments))))
-    trials = {trial.id: trial for run in parts for trial in run.trials}
+    trials: dict[str | None, PlannedTrial] = {}
+    for trial in (trial for run in parts for trial in run.trials):
+        trials.setdefault(trial.id, trial)  # the widest run knows best what a trial is pooled with
     shared = [key for key in parts[0].assignments if all(key in r.assignments for r in parts)]
     joined = {key: _joined([run.assignments[key] for run in parts]) for key in shared}
     return StoredGrid(grid.name, grid.digest, joined, list(trials.values()))
@@ -70,6 +74,17 @@ def _runs(grid: Grid, store: Store) -> list[StoredGrid]:
     ]
 
 
+def _ran_before_an_edit(parts: list[StoredGrid], store: Store) -> bool:
+    """Whether only parts have run since, while trials from before may fill in the rest."""
+    ids = {trial.id for run in parts for trial in run.trials}
+    return all(run.assignments for run in parts) and any(
+        trial.id not in ids and store.state(trial.id) == "finished"
+        for run in store.earlier_grids(parts[0].name)
+        if run.digest == REPLACED
+        for trial in run.trials
+    )
+
+
 def _changes(run: StoredGrid, grid: Grid) -> dict[str, Any]:
     """The run's `--set` options, without those that only pick among the file's own values."""
     listed = {"held_out": "each"} | grid.file.grid
@@ -79,7 +94,9 @@ def _changes(run: StoredGrid, grid: Grid) -> dict[str, Any]:
         if key not in listed or key in overridden:
             return False
         own = _listed(listed[key])
-        return (key, own) == ("held_out", ["each"]) or all(each in own for each in _listed(value))
+        if (key, own) == ("held_out", ["each"]):
+            return not any(role.get("other_task") for trial in run.trials for role in trial.roles)
+        return all(each in own for each in _listed(value))
 
     return without_paths({k: v for k, v in run.assignments.items() if not narrows(k, v)})
 

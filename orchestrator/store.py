@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import quote
@@ -16,6 +16,7 @@ from .claims import is_claimed
 
 FORMAT_VERSION = 1
 RESULT_KEYS = {"trial_id", "settings", "targets"}
+REPLACED = ""  # the digest of a run that no longer stands for its file
 
 State = Literal["pending", "running", "finished", "failed"]
 
@@ -29,8 +30,9 @@ class Role(TypedDict, total=False):
     choice: dict[str, Any]  # this candidate of a search
     scope: str  # how widely one candidate is chosen
     domains: list[str]  # all of the data set's, if there are leave-one-domain-out runs
-    spelling: dict[str, Any]  # other settings by which the grid arrives at the same trial
     validator: bool  # this is such a run, and is not reported itself
+    spelling: dict[str, Any]  # other settings by which the grid arrives at the same trial
+    other_task: bool  # `--set` chose a target that `held_out: each` does not have
 
 
 @dataclass(frozen=True)
@@ -108,13 +110,20 @@ class Store:
             write_parquet(self.table, rows)
 
     def save_grid(self, grid: StoredGrid) -> None:
-        """Earlier runs of the same file with other `--set` options stay on record."""
+        """Earlier runs stay on record if they had other `--set` options, or other trials."""
         if last := self.grid(grid.name):
             self.save_earlier(last)
         _write_grid(self._grid_file(grid.name), grid)
+        ids = {trial.id for trial in grid.trials}
         for earlier in self.earlier_grids(grid.name):
-            if earlier.digest != grid.digest or earlier.assignments == grid.assignments:
-                self._earlier_file(earlier).unlink(missing_ok=True)
+            if earlier.digest == grid.digest and earlier.assignments != grid.assignments:
+                continue
+            has_others = any(trial.id not in ids for trial in earlier.trials)
+            if has_others and earlier.digest == REPLACED:
+                continue
+            if has_others:  # nothing else says which of those were candidates of a search
+                self.save_earlier(replace(earlier, digest=REPLACED))
+            self._earlier_file(earlier).unlink(missing_ok=True)
 
     def save_earlier(self, grid: StoredGrid) -> None:
         _write_grid(self._earlier_file(grid), grid)
@@ -133,8 +142,8 @@ class Store:
         return self.root / "grids" / f"{quote(name, safe='')[:200]}.json"
 
     def _earlier_file(self, grid: StoredGrid) -> Path:
-        name = f"{hash_value(grid.name)}-{hash_value(grid.assignments)}.json"
-        return self.root / "grids" / "earlier" / name
+        key = [trial.id for trial in grid.trials] if grid.digest == REPLACED else grid.assignments
+        return self.root / "grids" / "earlier" / f"{hash_value(grid.name)}-{hash_value(key)}.json"
 
     def _read_result(self, trial_id: str) -> dict[str, Any] | None:
         return _read_record(self.trial(trial_id).result, RESULT_KEYS)
@@ -144,13 +153,20 @@ def result_rows(result: dict[str, Any]) -> list[Row]:
     """A result as rows of `trials.parquet`: one per target domain."""
     plain = {key: value for key, value in result.items() if not isinstance(value, dict | list)}
     versions = {f"version_{name}": each for name, each in result["versions"].items()}
+    settings = flat_settings(result["settings"])
     return [
-        {"trial_id": result["trial_id"], **flat_settings(result["settings"])}
+        {"trial_id": result["trial_id"]}
+        | apart_from(target | plain, settings)
         | target
         | plain
         | versions
         for target in result["targets"]
     ]
+
+
+def apart_from(columns: Row, settings: Row) -> Row:
+    """A user's method may have a setting with the name of one of our columns, such as `rank`."""
+    return {f"setting_{k}" if k in columns else k: v for k, v in settings.items()}
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> Any:

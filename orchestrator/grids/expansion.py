@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, replace
 from typing import Any
 
@@ -25,7 +26,7 @@ from .entries import (
     typed_values,
 )
 from .file import Grid
-from .roles import Origin, roles_of
+from .roles import REPEATS, Origin, roles_of
 from .targets import members_of, published_names, target_groups
 
 # Holds when each of its keys has one of the values listed or, if negated, none of them.
@@ -41,6 +42,22 @@ class Expansion:
 
 
 def expand(grid: Grid, workspace: Workspace) -> Expansion:
+    """Seeds and targets that `--set` picks out keep the roles that they have among all."""
+    own = _expand(grid, workspace)
+    others = {key: value for key, value in grid.assignments.items() if key not in REPEATS}
+    if others != grid.assignments and (grid.file.overrides or grid.file.search):
+        with suppress(InputError):  # the file's own targets may be another data set's
+            whole = _expand(replace(grid, assignments=others), workspace).trials
+            if own.trials.keys() <= whole.keys():
+                own = replace(own, trials={settings: whole[settings] for settings in own.trials})
+    if "held_out" in grid.assignments:
+        for settings, roles in own.trials.items():
+            if settings.held_out not in own.sources[settings.dataset].target_groups:
+                roles[:] = [r if r.get("validator") else r | Role(other_task=True) for r in roles]
+    return own
+
+
+def _expand(grid: Grid, workspace: Workspace) -> Expansion:
     check_draft(draft := Draft(grid, workspace))
     unbounded = (
         origin
@@ -83,7 +100,10 @@ def _expand_method(draft: Draft, source: Source, name: str) -> Iterator[Origin]:
 
     def with_defaults(chosen: Values) -> Values:
         model = draft.models[chosen["backbone"]]
-        return default_settings(draft.methods[name], source.benchmark, model, chosen) | chosen
+        defaults = default_settings(draft.methods[name], source.benchmark, model, chosen)
+        if source.root and not source.version:  # no published figure is on just these images
+            defaults["exclude_leaks"] = True
+        return defaults | chosen
 
     def overridden(chosen: Values) -> tuple[Values, Entry]:
         held_out = draft.axes["held_out"]

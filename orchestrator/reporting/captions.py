@@ -1,6 +1,7 @@
 """The sentences under a table that say what its figures are."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from ..grids.layout import ErrorBar
 from ..grids.search import Rule
@@ -11,6 +12,7 @@ from .names import plain
 from .statistics import ERROR_BARS
 
 MOST_MISSING_NAMED = 3
+WHOLE_TARGET = "the target"
 
 RULES = {
     "source": "Selected on source validation.",
@@ -27,14 +29,8 @@ SCOPES = {
 
 def describe_figures(table: Table, error_bar: ErrorBar) -> str:
     pools = {score.pool for score in _scores(table)}
-    shares = {
-        1.0 if each.get("test_split") == "all" else 1 - each["holdout_fraction"]
-        for each in (pool.settings for pool in pools)
-        if isinstance(each.get("holdout_fraction"), float) and not each.get("open_set")
-    }
-    where = "the target"
-    if len(shares) == 1 and not any(pool.settings.get("open_set") for pool in pools):
-        where = f"{100 * shares.pop():g}% of each target's images"
+    scored = {_scored_images(pool.settings) for pool in pools} - {None}
+    where = (len(scored) == 1 and scored.pop()) or WHOLE_TARGET
     if table.layout.metric == ["val_acc"]:
         where = "source validation images"
     elif "val_acc" in table.layout.metric:
@@ -77,6 +73,18 @@ def shared_label(trial: PlannedTrial) -> str:
     label = PlannedTrial(None, without_paths({key: trial.settings[key] for key in names})).label
     choice = without_paths(trial.roles[0].get("choice", {})) if trial.roles else {}
     return " ".join([label, *(f"{key}={plain(value)}" for key, value in choice.items())])
+
+
+def _scored_images(settings: dict[str, Any]) -> str | None:
+    """None where an imported trial does not say."""
+    if settings.get("open_set"):
+        return WHOLE_TARGET
+    if settings.get("test_split") == "all":
+        return "100% of each target's images"
+    if settings.get("official_split"):
+        return "the publisher's test list of each target"
+    aside = settings.get("holdout_fraction")
+    return f"{100 * (1 - aside):g}% of each target's images" if isinstance(aside, float) else None
 
 
 def _scores(table: Table) -> Iterable[Score]:

@@ -10,9 +10,10 @@ from trainer.errors import InputError, unknown
 from .captions import describe_selection
 from .cells import Cell, Column, Row, Table
 from .names import is_same, plain
+from .protocol import protocol_differences
 from .records import Record
 from .report import Report
-from .sheets import EMPTY, Line, Sheet, Text, headings_of, labels_of, signed, title_of
+from .sheets import EMPTY, UNLIKE, Line, Sheet, Text, headings_of, labels_of, signed, title_of
 from .statistics import margin
 
 
@@ -41,6 +42,12 @@ class Comparison:
     column: Column
     rows: tuple[Row, Row]
     difference: Difference
+
+    @property
+    def unlike(self) -> list[str]:
+        """How the second row's protocol differs from the first's."""
+        found = protocol_differences([row.cells[self.column] for row in self.rows])
+        return list(dict.fromkeys(each for own in found for each in own))
 
 
 def paired_differences(pairs: list[tuple[dict[int, float], dict[int, float]]]) -> list[Difference]:
@@ -82,7 +89,8 @@ def comparison_sheets(report: Report, comparisons: list[Comparison]) -> list[She
             names, gap = _names(each, report), each.difference
             ends = [signed(gap.mean + side * (gap.margin or 0)) for side in (-1, 1)]
             interval = EMPTY if gap.margin is None else " to ".join(ends)
-            texts = [signed(gap.mean), interval, str(len(gap.by_seed)), _verdict(gap)]
+            verdict = _verdict(gap) + UNLIKE * bool(each.unlike)
+            texts = [signed(gap.mean), interval, str(len(gap.by_seed)), verdict]
             line = Line([*names, ", ".join(columns[each.column])], list(map(Text, texts)))
             sheet.blocks.setdefault(report.names.place(each.rows[0].block), []).append(line)
         sheet.notes = [
@@ -94,6 +102,9 @@ def comparison_sheets(report: Report, comparisons: list[Comparison]) -> list[She
         ]
         if any(row.imported for each in own for row in each.rows):
             sheet.notes.append("§ Imported, not run by Anchorbench.")
+        if unlike := dict.fromkeys(remark for each in own for remark in each.unlike):
+            sheet.notes.append(f"{UNLIKE} Not measured alike: {'; '.join(unlike)}.")
+        sheet.notes += table.notes
         sheets.append(sheet)
     return sheets
 
@@ -114,6 +125,8 @@ def comparison_records(report: Report, comparisons: list[Comparison]) -> list[Re
             "high": None if gap.margin is None else 100 * (gap.mean + gap.margin),
             "seeds": len(gap.by_seed),
             "winner": None if gap.winner is None else names[gap.winner],
+            "not_comparable": "; ".join(each.unlike),
+            "notes": " ".join(each.table.notes),
         }
         records.append(record)
     return records

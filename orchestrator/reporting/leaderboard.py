@@ -8,10 +8,10 @@ from typing import Any
 from ..grids.layout import Layout
 from ..grids.search import Rule
 from ..privacy import short_name
-from ..store import PlannedTrial, Store
+from ..store import REPLACED, PlannedTrial, Store
 from .cells import Cell, Column, Place, Row, Score, Table, average
 from .names import Names
-from .pivot import check_keys, group, keep, pivot, scores_of
+from .pivot import check_keys, check_values, group, keep, pivot, scores_of
 from .pooling import PROVENANCE, Pool, Results, name_versions, pool_trials, unversioned
 from .selection import Selector
 from .statistics import error_bar
@@ -53,7 +53,9 @@ def leaderboard(
     if not judged:
         return []
     check_keys(where or (), pools)
-    scores = keep(scores_of(selector.select(judged), ["test_acc"]), where or {})
+    scores = scores_of(selector.select(judged), ["test_acc"])
+    check_values(scores, where or {}, "--only ")
+    scores = keep(scores, where or {})
     name_versions(judged)
     tables = [table for board in _boards(scores) for table in pivot(board, BY_TARGET)]
     tables += _overall(tables)
@@ -79,12 +81,23 @@ def headline(table: Table, row: Row) -> Cell:
 
 def _trial_lists(store: Store, results: Results) -> list[list[PlannedTrial]]:
     lists = [grid.trials for grid in store.grids()]
-    for grid in store.earlier_grids():  # seeds that such a run never got to are not waited for
-        begun = {trial.settings["seed"] for trial in grid.trials if trial.id in results}
-        lists.append([trial for trial in grid.trials if trial.settings["seed"] in begun])
     planned = {trial.id for trials in lists for trial in trials}
+    for grid in sorted(store.earlier_grids(), key=lambda g: (g.digest == REPLACED, -len(g.trials))):
+        trials = grid.trials
+        if grid.digest == REPLACED:  # it counts only for what results alone would get wrong
+            trials = [trial for trial in trials if _needs_its_grid(trial)]
+            if all(trial.id in planned for trial in trials if trial.id in results):
+                continue
+        # Seeds that such a run never got to are not waited for.
+        begun = {trial.settings["seed"] for trial in trials if trial.id in results}
+        lists.append([trial for trial in trials if trial.settings["seed"] in begun])
+        planned |= {trial.id for trial in lists[-1]}
     others = [PlannedTrial(i, each["settings"]) for i, each in results.items() if i not in planned]
     return [*lists, sorted(others, key=lambda trial: trial.settings["held_out"])]
+
+
+def _needs_its_grid(trial: PlannedTrial) -> bool:
+    return any(role.keys() & {"varied", "validator", "domains"} for role in trial.roles)
 
 
 def _one_name_each(lists: list[list[PlannedTrial]], results: Results) -> list[list[PlannedTrial]]:

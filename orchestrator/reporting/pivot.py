@@ -8,7 +8,7 @@ from trainer.errors import InputError, unknown
 
 from ..grids.layout import Layout
 from .cells import Cell, Column, Place, Row, Score, Table, Target, average, measure
-from .names import is_same
+from .names import is_same, plain
 from .pooling import Pool, telling_keys, unversioned
 from .selection import Picks
 
@@ -41,6 +41,15 @@ def check_keys(keys: Iterable[str], pools: Iterable[Pool]) -> None:
     for key in keys:
         if key not in known:
             raise InputError(unknown("setting", key, known))
+
+
+def check_values(scores: list[Score], where: dict[str, list[Any]], prefix: str) -> None:
+    """A misspelt value would drop its trials, and so change an average, in silence."""
+    for key, listed in where.items():
+        for value in listed:
+            if not keep(scores, {key: [value]}):
+                known = (plain(score.at(key)) for score in scores)
+                raise InputError(f"{prefix}{key}: {unknown('value', value, known)}")
 
 
 def keep(scores: list[Score], where: dict[str, list[Any]]) -> list[Score]:
@@ -78,12 +87,20 @@ def _table(scores: list[Score], layout: Layout, place: Place, hidden: list[str])
         for variant, alike in _variants(members, layout, hidden).items():
             by_column = group(alike, lambda score: Column(score.place(layout.columns)))
             cells = {c: cell(by_column[c]) if c in by_column else Cell() for c in columns}
+            own = set().union(*(targets[name] for name in {s.at("dataset") for s in alike}))
             for column in columns:
                 if column.is_average:
-                    cells[column] = _average([cells[c] for c in table.averaged_by(column)], layout)
+                    parts = [cells[c] for c in table.averaged_by(column) if _is_among(c, own)]
+                    cells[column] = _average(parts, layout)
             table.rows.append(Row(block, name, variant, cells))
     table.rows = [row for rows in table.blocks.values() for row in rows]
     return table
+
+
+def _is_among(column: Column, targets: set[Target]) -> bool:
+    """Data sets that share a table leave each other's domains empty."""
+    key, value = column.place[-1]
+    return key != "held_out" or value in targets
 
 
 def _average(cells: list[Cell], layout: Layout) -> Cell:

@@ -99,12 +99,20 @@ def _find(
         if not _fits(where, tuple(place.items())):
             continue
         unshown = [k for k in where if k not in table.layout.keys and where[k]]
-        if all(like.scores and _fits(where, like.scores[0].place([k])) for k in unshown):
+        if all(_covers(like, key, where) for key in unshown):
             found.append(quote)
     if len(found) > 1:
         names = ", ".join(str(value) for _, value in (*row.block, *row.place, *place.items()))
         raise InputError(f"{len(found)} lines give a figure for {names}.")
     return found[0] if found else None
+
+
+def _covers(cell: Cell, key: str, where: dict[str, str]) -> bool:
+    """Whether a line's value for a setting that the table does not show is that of the cell."""
+    values = {score.at(key) for score in cell.scores}
+    if key == "held_out" and _fits(where, ((key, AVERAGE),)):
+        return len(values) > 1
+    return bool(values) and all(_fits(where, ((key, value),)) for value in values)
 
 
 def _check_averages(table: Table, row: Row, lines: list[tuple[dict[str, str], Quote]]) -> None:
@@ -114,7 +122,8 @@ def _check_averages(table: Table, row: Row, lines: list[tuple[dict[str, str], Qu
             continue
         parts = [row.cells[each].quote for each in table.averaged_by(column)]
         values = [part.value for part in parts if part]
-        printed = [where for where, _ in lines if _fits(where, column.place)]
+        last = table.layout.columns[-1]
+        printed = {canonical(last, where[last]) for where, _ in lines if _fits(where, column.place)}
         if not len(parts) == len(values) == len(printed) - 1:
             cell.quote = None
         elif abs(fmean(values) - cell.quote.value) > ROUNDING:

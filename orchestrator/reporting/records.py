@@ -2,11 +2,13 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..store import apart_from
 from .cells import Cell, Column, Row, Table, Target
 from .names import Names, plain
+from .protocol import protocol_differences
 from .report import Report
 from .sheets import title_of
 from .statistics import error_bar
@@ -19,18 +21,24 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def cell_records(report: Report) -> list[Record]:
     """Accuracies are in percent. Measured and quoted figures never share a column."""
-    records = [
-        (
-            place_record(table, row, column, report),
-            _figures(row, cell, report),
-            {f"seed_{seed}": 100 * value for seed, value in cell.by_seed.items()},
-        )
-        for table in report.tables
-        for row in table.rows
-        for column, cell in row.cells.items()
-        if cell.scores or cell.quote
-    ]
-    return aligned(records)
+    return aligned([parts for table in report.tables for parts in _table_records(table, report)])
+
+
+def _table_records(table: Table, report: Report) -> Iterator[tuple[Record, ...]]:
+    for rows in table.blocks.values():
+        unlike = {c: protocol_differences([row.cells[c] for row in rows]) for c in table.columns}
+        for at, row in enumerate(rows):
+            for column, cell in row.cells.items():
+                if cell.scores or cell.quote:
+                    figures = _figures(row, cell, report) | {
+                        "not_comparable": "; ".join(dict.fromkeys(unlike[column][at])),
+                        "notes": " ".join(table.notes),
+                    }
+                    yield (
+                        apart_from(figures, place_record(table, row, column, report)),
+                        figures,
+                        {f"seed_{seed}": 100 * value for seed, value in cell.by_seed.items()},
+                    )
 
 
 def place_record(table: Table, row: Row, column: Column, report: Report) -> Record:

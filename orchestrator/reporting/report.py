@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainer.errors import InputError, blaming, unknown
+from trainer.errors import InputError, blaming
 
 from ..grids.file import Grid, load_grid, parse_assignment
 from ..grids.layout import DEFAULT_LAYOUT, ErrorBar, Layout
@@ -17,10 +17,12 @@ from ..workspace import Workspace
 from .cells import Score, Table
 from .leaderboard import leaderboard
 from .names import Names, canonical, plain
-from .pivot import check_keys, keep, pivot, scores_of
+from .pivot import check_keys, check_values, keep, pivot, scores_of
 from .pooling import name_versions, pool_trials
 from .quoted import add_quotes, load_quotes
 from .selection import Selector
+
+CHANGED, NARROWED = "The grid was changed with --set", "Narrowed with --only"
 
 
 @dataclass(frozen=True)
@@ -62,22 +64,25 @@ def build_report(request: Request, workspace: Workspace) -> Report:
             narrowed = store.results() and (request.where or rule != "source")
             suffix = " that these options can use" if narrowed else ""
             raise InputError(f"{store.root} holds no finished trial{suffix}.")
+        _note(tables, NARROWED, request.where)
         return Report("Leaderboard", tables, rule, request.error_bar or "sd", Names(), store)
     grid = load_grid(request.grid, request.assignments)
     file, stored = grid.file, resolve_grid(grid, workspace, store)
     rule = request.rule or file.selection.rule
     selector = Selector(store, rule, stored.trials)
-    tables = []
+    laid_out = []
     for at, layout in enumerate(file.tables or [DEFAULT_LAYOUT]):
-        with blaming(f"{grid.path}: tables[{at}]" if file.tables else grid.path):
-            tables += _tables(grid, stored, layout, selector, request)
+        with blaming(place := f"{grid.path}: tables[{at}]" if file.tables else grid.path):
+            laid_out.append((place, layout, _scores(stored, layout, selector, request)))
+    check_values([score for *_, scores in laid_out for score in scores], request.where, "--only ")
+    tables = []
+    for place, layout, scores in laid_out:
+        with blaming(place):
+            tables += _tables(grid, stored, layout, scores, request)
     if not tables:
         raise InputError(f"{grid.path}: no trial is left for any table. Check --only.")
-    if stored.assignments:
-        typed = (f"{k}={plain(v)}" for k, v in without_paths(stored.assignments).items())
-        note = f"The grid was changed with --set: {'; '.join(typed)}."
-        for table in tables:
-            table.notes.append(note)
+    _note(tables, CHANGED, stored.assignments)
+    _note(tables, NARROWED, request.where)
     names = Names(file.labels, with_titles=bool(file.tables))
     return Report(grid.name, tables, rule, request.error_bar or file.error_bar, names, store)
 
@@ -97,31 +102,50 @@ def select_scores(
             f"these trials lack the records that the rule {selector.rule} needs. "
             f"Put `selection: {{rule: {selector.rule}}}` in the grid, and run it."
         )
-    check_keys(shown, pools)
     return scores_of(selector.select(pools), metrics)
 
 
-def _tables(
-    grid: Grid, stored: StoredGrid, layout: Layout, selector: Selector, request: Request
-) -> list[Table]:
+def _scores(
+    stored: StoredGrid, layout: Layout, selector: Selector, request: Request
+) -> list[Score]:
     shown = [*layout.keys, *layout.where, *request.where]
     scores = select_scores(stored, selector, shown, layout.metric)
+    pools = {score.pool: None for score in scores}
+    check_keys(request.where, pools)
     if layout.imported:
         scores += _imported(scores, selector, layout.metric)
-    pools = {score.pool: None for score in scores}
     if not stored.assignments:  # which may have replaced what the layout was written for
-        _check_where(scores, layout.where)
+        check_keys(shown, pools)
+        check_values(scores, layout.where, "where.")
+        if not keep(scores, layout.where):
+            raise InputError("where: this leaves no trial.")
+    return scores
+
+
+def _tables(
+    grid: Grid, stored: StoredGrid, layout: Layout, scores: list[Score], request: Request
+) -> list[Table]:
+    pools = {score.pool: None for score in scores}
     scores = keep(keep(scores, layout.where), request.where)
     _check_metrics(scores)
     name_versions(list({score.pool: None for score in scores}))
     tables = pivot(scores, layout, axes_of(grid, stored))
-    if layout.quoted and request.with_quotes:
+    # A quoted figure for a data set is a mean over all of its targets.
+    lacks_targets = "held_out" in request.where and "held_out" not in layout.keys
+    if layout.quoted and request.with_quotes and not lacks_targets:
         with blaming("quoted"):
             quotes = load_quotes(layout.quoted, grid.path)
-            check_keys(quotes.keys, pools)
+            if not stored.assignments:
+                check_keys(quotes.keys, pools)
             for table in tables:
                 add_quotes(table, quotes)
     return tables
+
+
+def _note(tables: list[Table], heading: str, options: dict[str, Any]) -> None:
+    if typed := "; ".join(f"{k}={plain(v)}" for k, v in without_paths(options).items()):
+        for table in tables:
+            table.notes.append(f"{heading}: {typed}.")
 
 
 def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> list[Score]:
@@ -137,17 +161,6 @@ def _imported(own: list[Score], selector: Selector, metrics: Sequence[str]) -> l
         pool.settings["dataset"] = spelling.get(canonical("dataset", name), name)
     scores = scores_of(selector.select(filter(selector.can_judge, pools)), metrics)
     return [score for score in scores if score.place(keys) in wanted]
-
-
-def _check_where(scores: list[Score], where: dict[str, list[Any]]) -> None:
-    """A misspelt value would drop its trials, and so change an average, in silence."""
-    for key, listed in where.items():
-        for value in listed:
-            if not keep(scores, {key: [value]}):
-                known = (plain(score.at(key)) for score in scores)
-                raise InputError(f"where.{key}: {unknown('value', value, known)}")
-    if not keep(scores, where):
-        raise InputError("where: this leaves no trial.")
 
 
 def _check_metrics(scores: list[Score]) -> None:

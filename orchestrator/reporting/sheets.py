@@ -9,15 +9,13 @@ from typing import Any, Literal
 
 from .captions import describe_figures, describe_missing, describe_selection
 from .cells import Cell, Column, Row, Table, Target
-from .names import Names, plain
-from .pooling import OVERRIDDEN, SEARCHED
+from .names import Names
+from .protocol import protocol_differences
 from .report import Report
 from .statistics import error_bar, margin
 
 EMPTY = "–"
 INCOMPLETE, QUOTED, UNLIKE, IMPORTED, DIFFERENT = "*", "†", "‡", "§", "≠"
-# Figures in one column are comparable only if they agree on these.
-PROTOCOL = ("steps", "image_size", "holdout_fraction", "test_split", "open_set")
 
 Style = Literal["best", "second", "quoted", ""]
 
@@ -136,7 +134,7 @@ class _Writer:
             best = sorted(set(ranked), key=float, reverse=True)
             styles = dict(zip(best, ("best", "second"), strict=False))
             self.is_styled = True
-        remarks = _unlike(cells)
+        remarks = protocol_differences(cells)
         self.unlike |= dict.fromkeys(each for found in remarks for each in found)
         return [
             self._measured(cell, styles, UNLIKE if found else "")
@@ -190,30 +188,6 @@ class _Writer:
         if sources := sorted({row.imported for row in table.rows if row.imported}):
             notes.append(f"{IMPORTED} Imported from {', '.join(sources)}, not run by Anchorbench.")
         return notes + table.notes
-
-
-def _unlike(cells: list[Cell]) -> list[list[str]]:
-    """For each cell of a column, how its protocol differs from the commonest on its data sets."""
-    protocols = [
-        [
-            ((pool.settings["dataset"], key), value)
-            for pool in (cell.pools if cell.mean is not None else ())
-            for key in PROTOCOL
-            if (value := pool.settings.get(key)) not in (None, SEARCHED, OVERRIDDEN)
-        ]
-        for cell in cells
-    ]
-    usual: dict[tuple[str, str], Any] = {}
-    for (about, value), _ in Counter(each for own in protocols for each in own).most_common():
-        usual.setdefault(about, value)
-    return [
-        [
-            f"{about[1]} is {plain(value)}, not {plain(usual[about])}"
-            for about, value in own
-            if value != usual[about]
-        ]
-        for own in protocols
-    ]
 
 
 def _held_out_together(table: Table) -> int:

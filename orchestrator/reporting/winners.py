@@ -41,7 +41,7 @@ def winners_grid(grid: Grid, workspace: Workspace) -> str:
         when = {key: settings[key] for key in keys if key in settings and key not in choice}
         when["held_out"] = [list(when["held_out"])]
         overrides[repr(when)] = when, choice
-    merged = _without("held_out", _without("seed", list(overrides.values())))
+    merged = _for_any_target(_for_any_seed(list(overrides.values())))
 
     content = grid.file.model_dump(exclude_defaults=True, exclude={"search", "selection", "tables"})
     content |= {"name": f"{grid.name[:70]}-winners"}
@@ -51,18 +51,27 @@ def winners_grid(grid: Grid, workspace: Workspace) -> str:
     return heading + to_yaml(content)
 
 
-def _without(key: str, overrides: list[Override]) -> list[Override]:
-    """Join the overrides that differ only in `key`, where they all chose the same."""
-
-    def rest(when: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in when.items() if name != key}
-
+def _for_any_seed(overrides: list[Override]) -> list[Override]:
+    """The choice of most seeds, which a new seed takes too, and then that of each other seed."""
     joined = []
-    for alike in group(overrides, lambda each: repr(rest(each[0]))).values():
-        when, choice = alike[0]
-        agree = all(each == choice for _, each in alike) and "seed" not in rest(when)
-        joined += [(rest(when), choice)] if agree else alike
+    for alike in group(overrides, lambda each: repr(_but("seed", each[0]))).values():
+        when, usual = max(group(alike, lambda each: repr(each[1])).values(), key=len)[0]
+        joined += [(_but("seed", when), usual), *(each for each in alike if each[1] != usual)]
     return joined
+
+
+def _for_any_target(overrides: list[Override]) -> list[Override]:
+    """Join the overrides that differ only in their target, where they all chose the same."""
+    joined = []
+    for alike in group(overrides, lambda each: repr(_but("held_out", each[0]))).values():
+        when, choice = alike[0]
+        agree = all(each == choice for _, each in alike) and "seed" not in when
+        joined += [(_but("held_out", when), choice)] if agree else alike
+    return joined
+
+
+def _but(key: str, when: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in when.items() if name != key}
 
 
 def _apply(content: dict[str, Any], assignments: dict[str, Any]) -> None:

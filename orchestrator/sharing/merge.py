@@ -8,7 +8,7 @@ from trainer.errors import InputError
 from trainer.files import hash_value, replacing
 from trainer.record import TrialFiles
 
-from ..store import PlannedTrial, Store, StoredGrid
+from ..store import REPLACED, PlannedTrial, Store, StoredGrid
 
 
 @dataclass
@@ -75,6 +75,9 @@ def _copy(source: TrialFiles, target: TrialFiles, result: dict[str, Any]) -> Non
 
 def _add_grid(store: Store, grid: StoredGrid) -> None:
     """Their run of a grid is kept beside ours of that name, since it records their searches."""
+    if grid.digest == REPLACED:
+        store.save_earlier(grid)
+        return
     if not (last := store.grid(grid.name)):
         store.save_grid(grid)
         return

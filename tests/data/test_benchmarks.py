@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from safetensors.torch import load_file
 from torchvision.datasets import ImageFolder
 
 from orchestrator.grids.file import load_grid
@@ -15,8 +16,9 @@ from trainer.data.benchmarks import BENCHMARKS
 from trainer.data.catalogue import locate
 from trainer.errors import InputError
 
+from ..analysis.support import finish
 from ..support import train
-from .support import LAYOUTS, benchmark_images, copy, placed, read, write
+from .support import LAYOUTS, benchmark_images, copy, placed, raw_terra, read, write
 
 
 def plan(orchestrate, name, **settings):
@@ -42,7 +44,6 @@ def test_each_layout_is_domainbeds_data_and_trains(orchestrate, cache, tmp_path,
 
     specs = list(plan(orchestrate, name, steps=2).specs.values())
     assert [spec.settings["held_out"] for spec in specs] == list(benchmark.target_groups)
-    assert not specs[0].settings["exclude_leaks"]
     result = json.loads(train(specs[0], tmp_path / "trial").result.read_text())
     assert [(each["target_domain"], each["n_test"]) for each in result["targets"]] == [
         (domain, 12) for domain in benchmark.target_groups[0]
@@ -116,6 +117,16 @@ def test_one_image_less_is_another_version_with_other_trials(orchestrate, small_
     assert "no known version of PACS: it has 83 images" in report
 
 
+def test_leaks_stay_only_in_a_known_release(orchestrate, small_pacs, tmp_path, monkeypatch):
+    def choices():
+        return {s.settings["exclude_leaks"] for s in plan(orchestrate, "pacs").specs.values()}
+
+    copy(small_pacs, tmp_path / "data" / "PACS")
+    assert choices() == {True}
+    monkeypatch.setitem(BENCHMARKS["pacs"].versions, "small", (21,) * 4)
+    assert choices() == {False}
+
+
 def test_a_benchmarks_truncated_image_is_kept_and_named(orchestrate, small_pacs, tmp_path):
     file = copy(small_pacs, tmp_path / "data" / "PACS") / "photo" / "dog" / "2_0_0.jpg"
     file.write_bytes(file.read_bytes()[:-20])
@@ -154,6 +165,24 @@ def test_the_publishers_lists_are_an_option(orchestrate, tmp_path):
     assert default.id in plan(orchestrate, "nicopp", steps=1).specs
     grid = orchestrate.grid(grid={"dataset": "nicopp"}, official_split=True)
     assert "autumn_test.txt" in orchestrate("prefetch", grid, expect=2).stderr
+
+
+def test_stored_embeddings_are_not_just_a_lists_first_classes(orchestrate, tmp_path, monkeypatch):
+    write(tmp_path / "data", LAYOUTS["nicopp", "original"](benchmark_images("nicopp", 3)))
+    monkeypatch.setattr("trainer.embeddings.MOST_IMAGES", 4)  # one image of each source
+    specs = plan(orchestrate, "nicopp", steps=1, official_split=True, store_embeddings=True).specs
+    files = train(next(iter(specs.values())), tmp_path / "trial")
+    assert len(load_file(files.embeddings(1))["labels"].unique()) > 1
+
+
+def test_an_image_of_two_species_passes_the_audit(orchestrate, tmp_path):
+    images = benchmark_images("terraincognita", 5)
+    other = next(iter(images))[1]
+    both = {(d, other, f): content for (d, _, f), content in images.items()}
+    write(tmp_path / "data" / "terraincognita", raw_terra(images | both))
+    spec = next(iter(plan(orchestrate, "terraincognita", steps=1).specs.values()))
+    assert not pd.read_parquet(finish(spec, orchestrate.results).predictions).path.is_unique
+    orchestrate("analyze", "audit", spec.id, "--no-mlflow")
 
 
 def test_the_sample_of_real_pacs_passes(orchestrate, pacs_sample):

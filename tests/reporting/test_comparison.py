@@ -48,3 +48,12 @@ def test_equal_methods_rarely_get_a_winner(methods, seeds):
 
 def test_a_real_lead_is_found():
     assert share_with_a_winner(2, 5, lead=0.03, studies=200) > 0.8
+
+
+def test_a_pair_with_two_budgets_is_marked_and_a_changed_grid_is_named(orchestrate):
+    grid = write_grid(orchestrate, grid={"steps": [100, 5000]})
+    fill(orchestrate, grid, lambda s: s.steps / 10000 + s.seed * s.steps / 1e6, "lr=0.1")
+    text = orchestrate("compare", grid).stdout
+    assert "B‡" in text and "steps is 5000, not 100" in text and "--set: lr=0.1" in text
+    (row,) = records(orchestrate, "compare", grid)
+    assert row["not_comparable"] == "steps is 5000, not 100" and "lr=0.1" in row["notes"]

@@ -75,3 +75,16 @@ def test_a_file_as_a_spreadsheet_saves_it(orchestrate, grid, marks):
 def test_a_bad_file_names_its_cause(orchestrate, grid, old, new, message):
     (orchestrate.folder / "quotes.csv").write_text(QUOTES.replace(old, new))
     assert message in orchestrate("report", grid, expect=2).stderr
+
+
+def test_a_domains_figure_is_not_quoted_for_its_data_set(orchestrate, grid):
+    lines = ["method,dataset,held_out,accuracy", "erm,pacs,art_painting,70", "erm,pacs,average,81"]
+    (orchestrate.folder / "quotes.csv").write_text("\n".join(lines))
+    fill(orchestrate, grid, lambda s: 0.8)
+    assert [row["quoted"] for row in records(orchestrate, "report", grid)] == ["81", "", ""]
+
+
+def test_a_data_sets_figure_is_not_set_against_some_of_its_targets(orchestrate, grid):
+    fill(orchestrate, grid, lambda s: 0.8)
+    rows = records(orchestrate, "report", grid, "--only", "held_out=photo")
+    assert [(row["mean"], row["quoted"]) for row in rows] == [("80", "")]

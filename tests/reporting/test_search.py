@@ -96,6 +96,15 @@ def test_how_widely_a_winner_is_chosen(orchestrate, per, photo, sketch, caption)
     assert means(orchestrate, "winners.yaml") == found
 
 
+def test_a_new_seed_takes_what_won_on_most_seeds(orchestrate):
+    axes = {"held_out": "photo"}
+    grid = write_grid(orchestrate, grid=axes, search=TWO_RATES, selection={"per": "seed"})
+    fill(orchestrate, grid, lambda s: {"acc": 0.5, "val_acc": s.lr if s.seed else -s.lr})
+    orchestrate("winners", grid, "--out", "winners.yaml")
+    trials = planned(orchestrate, "winners.yaml", "--set", "seed=[0,1,2,3]")
+    assert [trial["lr"] for trial in trials] == [0.1, 0.2, 0.2, 0.2]
+
+
 def test_target_accuracy_has_no_say(orchestrate, tmp_path):
     grid = write_grid(orchestrate, grid={"seed": [0, 1]}, search=TWO_RATES)
     fill(orchestrate, grid, disagreeing)

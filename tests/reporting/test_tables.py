@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 from orchestrator import load_report, load_trials
@@ -171,3 +172,44 @@ def test_python_api(orchestrate):
     cells = load_report(grid, orchestrate.results, only=["held_out=[photo,sketch]"])
     assert cells.held_out.tolist() == ["photo", "sketch", "average"]
     assert cells["mean"].tolist() == pytest.approx([82] * 3)
+
+
+def test_data_sets_that_share_a_table_each_get_their_average(orchestrate):
+    tables = [{"blocks": "dataset", "columns": ["backbone", "held_out"]}]
+    grid = write_grid(orchestrate, grid={"dataset": ["pacs", "vlcs"]}, tables=tables)
+    fill(orchestrate, grid, lambda s: 0.8 if s.dataset == "pacs" else 0.6)
+    rows = records(orchestrate, "report", grid)
+    assert [row["mean"] for row in rows if row["held_out"] == "average"] == ["80", "60"]
+
+
+@pytest.mark.parametrize("is_leaderboard", [False, True])
+def test_only_leaves_a_trace_and_refuses_a_misspelt_value(orchestrate, is_leaderboard):
+    grid = write_grid(orchestrate, grid={"dataset": ["pacs", "vlcs"]}, tables=BY_DATASET)
+    fill(orchestrate, grid, lambda s: 0.5)
+    command = ["report", *[grid] * (not is_leaderboard), "--only"]
+    assert (
+        "--only: held_out=[photo]." in records(orchestrate, *command, "held_out=photo")[0]["notes"]
+    )
+    assert "Did you mean 'vlcs'" in orchestrate(*command, "dataset=[pacs,vlsc]", expect=2).stderr
+
+
+def test_the_publishers_split_is_named_and_marked(orchestrate):
+    grid = write_grid(orchestrate, grid={"official_split": [False, True]})
+    fill(orchestrate, grid, lambda s: 0.5)
+    marks = {row["variant"]: row["not_comparable"] for row in records(orchestrate, "report", grid)}
+    assert marks == {
+        "official_split=false": "",
+        "official_split=true": "official_split is true, not false",
+    }
+    text = orchestrate("report", grid, "--only", "official_split=true").stdout
+    assert "on the publisher's test list" in text
+
+
+def test_a_users_settings_may_clash_with_columns_and_with_each_other(orchestrate):
+    store = fill(orchestrate, write_grid(orchestrate, grid={"seed": [0, 1]}), lambda s: 0.5)
+    for result in store.results().values():
+        result["settings"] |= {"n_test": 7, "penalty": [0.5, "l2"][result["settings"]["seed"]]}
+    store.rebuild_table()
+    table = pd.read_parquet(store.table)
+    assert set(table.penalty) == {"0.5", "l2"}
+    assert (set(table.setting_n_test), set(table.n_test)) == ({7}, {100})
