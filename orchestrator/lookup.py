@@ -1,5 +1,6 @@
 """Which trials a grid or a results folder stands for, without torch or the data where possible."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +29,14 @@ def resolve_grid(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
     parts = [run for run in runs if not _changes(run, grid)]
     if not any(store.state(trial.id) == "finished" for run in parts for trial in run.trials):
         parts = [run for run in runs if _changes(run, grid) == _changes(runs[-1], grid)]
-    if not (grid.assignments or _changes(parts[0], grid)) and _ran_before_an_edit(parts, store):
-        return _planned(grid, workspace, store)
+    is_narrowed = all(run.assignments and not _changes(run, grid) for run in parts)
+    if is_narrowed and not grid.assignments:
+        # Trials from before an edit of the file may fill in the rest of it.
+        replaced = [run for run in store.earlier_grids(grid.name) if run.digest == REPLACED]
+        if _adds_results(replaced, parts, store):
+            with suppress(InputError):  # its data or method may not be on this machine
+                if _adds_results([whole := _planned(grid, workspace, store)], parts, store):
+                    return whole
     if len(parts) == 1:
         return parts[0]
     parts.sort(key=lambda run: (-len(run.trials), hash_value(without_paths(run.assignments))))
@@ -74,15 +81,9 @@ def _runs(grid: Grid, store: Store) -> list[StoredGrid]:
     ]
 
 
-def _ran_before_an_edit(parts: list[StoredGrid], store: Store) -> bool:
-    """Whether only parts have run since, while trials from before may fill in the rest."""
-    ids = {trial.id for run in parts for trial in run.trials}
-    return all(run.assignments for run in parts) and any(
-        trial.id not in ids and store.state(trial.id) == "finished"
-        for run in store.earlier_grids(parts[0].name)
-        if run.digest == REPLACED
-        for trial in run.trials
-    )
+def _adds_results(runs: list[StoredGrid], parts: list[StoredGrid], store: Store) -> bool:
+    offered, known = ({t.id for run in each for t in run.trials} for each in (runs, parts))
+    return any(store.state(trial_id) == "finished" for trial_id in offered - known)
 
 
 def _changes(run: StoredGrid, grid: Grid) -> dict[str, Any]:
@@ -126,7 +127,15 @@ def _planned(grid: Grid, workspace: Workspace, store: Store) -> StoredGrid:
     trials = Plan(grid, workspace, fetch=False).trials
     if not all(trial.id for trial in trials):
         # Without the data or weights there is no id to compute, but an earlier run may have.
-        known = sorted(all_trials(store), key=lambda trial: store.state(trial.id) == "finished")
-        ids = {hash_value(trial.settings): trial.id for trial in known}
-        trials = [replace(t, id=t.id or ids.get(hash_value(t.settings))) for t in trials]
+        known = [trial for run in _runs(grid, store) for trial in run.trials]
+        known += sorted(all_trials(store), key=lambda trial: store.state(trial.id) != "finished")
+        stored = {hash_value(trial.settings): trial for trial in reversed(known)}  # the first wins
+        # Its default follows from the data too.
+        guesses = [{}] if grid.sets("exclude_leaks") else [{}, {"exclude_leaks": True}]
+
+        def matched(trial: PlannedTrial) -> PlannedTrial:
+            found = (stored.get(hash_value(trial.settings | guess)) for guess in guesses)
+            return replace(next(filter(None, found), trial), roles=trial.roles)
+
+        trials = [trial if trial.id else matched(trial) for trial in trials]
     return StoredGrid(grid.name, grid.digest, grid.assignments, trials)

@@ -14,7 +14,7 @@ from ..lookup import resolve_grid
 from ..reporting.cells import Cell, Score, measure
 from ..reporting.leaderboard import all_pools
 from ..reporting.names import Names
-from ..reporting.pivot import check_keys, group, keep, scores_of
+from ..reporting.pivot import check_keys, check_values, group, keep, scores_of
 from ..reporting.pooling import Pool, name_versions, pool_trials, telling_keys
 from ..reporting.report import Request
 from ..reporting.selection import Selector
@@ -69,6 +69,8 @@ class Study:
         study.scores = keep(scores, request.where)
         if scores and not study.scores:
             raise InputError(f"--only leaves none of the trials {need.what}.")
+        if scores:
+            check_values(scores_of(selector.select(pools), ["test_acc"]), request.where, "--only ")
         name_versions(suitable)
         return study
 

@@ -53,6 +53,12 @@ class Grid:
             self.file.model_dump(exclude={"name", *REPORT_KEYS}, exclude_defaults=True)
         )
 
+    def sets(self, key: str) -> bool:
+        """Whether any trial takes this setting from the grid, in place of its default."""
+        file = self.file
+        edits = (*(each.set for each in file.overrides), *(each.over for each in file.search))
+        return any(key in each for each in (file.grid, file.settings, self.assignments, *edits))
+
 
 def load_grid(path: Path, assignments: Sequence[str] = ()) -> Grid:
     return Grid(path, read_model(path, GridFile), dict(map(parse_assignment, assignments)))

@@ -57,10 +57,12 @@ def roles_of(origins: list[Origin], grid: Grid) -> dict[Settings, list[Role]]:
         k for s in grid.file.search for k in s.over
     ]
     edits = [grid.digest, [key for key in edited if key in grid.assignments]]
+    conditions = [each.when for each in grid.file.overrides] + [s.when for s in grid.file.search]
+    may_edit_others = "dataset" in grid.assignments and any("dataset" in c for c in conditions)
     for name, by_dataset in points.items():
         # Untouched, the same point means the same thing in any grid.
         is_edited = any(each.is_edited for members in by_dataset.values() for each in members)
-        family = hash_value([name, edits if is_edited else None])
+        family = hash_value([name, edits if is_edited or may_edit_others else None])
         for members in by_dataset.values():
             shared = Role(family=family) | _variation(members)
             for origin in members:

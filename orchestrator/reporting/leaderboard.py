@@ -8,8 +8,9 @@ from typing import Any
 from ..grids.layout import Layout
 from ..grids.search import Rule
 from ..privacy import short_name
-from ..store import REPLACED, PlannedTrial, Store
+from ..store import PlannedTrial, Store
 from .cells import Cell, Column, Place, Row, Score, Table, average
+from .history import trial_lists
 from .names import Names
 from .pivot import check_keys, check_values, group, keep, pivot, scores_of
 from .pooling import PROVENANCE, Pool, Results, name_versions, pool_trials, unversioned
@@ -69,7 +70,7 @@ def leaderboard(
 def all_pools(store: Store, rule: Rule, shown: Collection[str]) -> tuple[list[Pool], Selector]:
     """Everything in the folder that has a result, and what selects among it."""
     results = store.results()
-    grids = _one_name_each(_trial_lists(store, results), results)
+    grids = _one_name_each(trial_lists(store, results), results)
     selector = Selector(store, rule, (trial for trials in grids for trial in trials))
     return _distinct(pool_trials(grids, results, shown)), selector
 
@@ -77,27 +78,6 @@ def all_pools(store: Store, rule: Rule, shown: Collection[str]) -> tuple[list[Po
 def headline(table: Table, row: Row) -> Cell:
     """The figure that a row is ranked by: its average, or its only cell."""
     return row.cells[table.columns[-1]]
-
-
-def _trial_lists(store: Store, results: Results) -> list[list[PlannedTrial]]:
-    lists = [grid.trials for grid in store.grids()]
-    planned = {trial.id for trials in lists for trial in trials}
-    for grid in sorted(store.earlier_grids(), key=lambda g: (g.digest == REPLACED, -len(g.trials))):
-        trials = grid.trials
-        if grid.digest == REPLACED:  # it counts only for what results alone would get wrong
-            trials = [trial for trial in trials if _needs_its_grid(trial)]
-            if all(trial.id in planned for trial in trials if trial.id in results):
-                continue
-        # Seeds that such a run never got to are not waited for.
-        begun = {trial.settings["seed"] for trial in trials if trial.id in results}
-        lists.append([trial for trial in trials if trial.settings["seed"] in begun])
-        planned |= {trial.id for trial in lists[-1]}
-    others = [PlannedTrial(i, each["settings"]) for i, each in results.items() if i not in planned]
-    return [*lists, sorted(others, key=lambda trial: trial.settings["held_out"])]
-
-
-def _needs_its_grid(trial: PlannedTrial) -> bool:
-    return any(role.keys() & {"varied", "validator", "domains"} for role in trial.roles)
 
 
 def _one_name_each(lists: list[list[PlannedTrial]], results: Results) -> list[list[PlannedTrial]]:

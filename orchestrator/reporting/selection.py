@@ -13,7 +13,7 @@ from trainer.record import Row
 
 from ..grids.search import Rule
 from ..store import PlannedTrial, Store, read_table
-from .pooling import Candidate, Pool, Slot
+from .pooling import PROVENANCE, Candidate, Pool, Slot
 
 Scores = dict[str, dict[str, Any]]  # by target domain, then by metric
 FINAL = -1  # in place of a step: the model that a trial ended with
@@ -46,11 +46,10 @@ class Selector:
         self.store = store
         self.results = store.results()
         self.rule = rule
-        self.validators = {
-            _twin_key(trial.settings, trial.settings["held_out"]): trial
-            for trial in (trials if rule == "leave_one_out" else ())
-            if any(role.get("validator") for role in trial.roles)
-        }
+        self.validators: dict[str, list[PlannedTrial]] = defaultdict(list)
+        for trial in trials if rule == "leave_one_out" else ():
+            if any(role.get("validator") for role in trial.roles):
+                self.validators[_twin_key(trial.settings, trial.settings["held_out"])].append(trial)
 
     def select(self, pools: Iterable[Pool]) -> Picks:
         picks: Picks = {}
@@ -103,8 +102,16 @@ class Selector:
             if source not in settings["held_out"]:
                 held_out = sorted([*settings["held_out"], source])
                 absent = PlannedTrial(None, settings | {"held_out": held_out})
-                validators[source] = self.validators.get(_twin_key(settings, held_out), absent)
+                twins = self.validators.get(_twin_key(settings, held_out), ())
+                usable = [each for each in twins if self._has_same_inputs(candidate, each)]
+                validators[source] = max(usable, key=lambda t: t.id in self.results, default=absent)
         return validators
+
+    def _has_same_inputs(self, candidate: Candidate, twin: PlannedTrial) -> bool:
+        """As far as is known. Prompts are left out, as they may name the source domains."""
+        own, other = candidate.result, self.results.get(twin.id or "")
+        keys = (key for key in PROVENANCE if key != "prompts_key")
+        return not (own and other) or all(own.get(key) == other.get(key) for key in keys)
 
     def _outcome(self, candidate: Candidate) -> Outcome | None:
         if (result := candidate.result) is None:

@@ -132,6 +132,9 @@ def test_curves_stop_where_a_trial_does(orchestrate, undrawn):
     expected = {("loss", 5): 4, ("loss", 10): 9, ("val_acc", 5): 5, ("val_acc", 10): 10}
     assert table["mean"].to_dict() == pytest.approx(expected)
     assert "Did you mean 'val_acc'" in refusal(orchestrate, "curves", "--metric", "valacc")
+    assert "Did you mean 'sketch'" in refusal(
+        orchestrate, "curves", "--only", "held_out=[photo,skech]"
+    )
 
 
 def test_a_targets_own_curve_is_drawn_from_the_trials_that_have_it(orchestrate, undrawn):

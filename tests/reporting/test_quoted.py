@@ -1,7 +1,7 @@
 import pytest
 
 from ..support import ROOT
-from .support import by_seed, fill, markdown_rows, records, write_grid
+from .support import PACS, by_seed, fill, markdown_rows, records, write_grid
 
 QUOTES = """\
 # Table 9 of a paper
@@ -88,3 +88,11 @@ def test_a_data_sets_figure_is_not_set_against_some_of_its_targets(orchestrate, 
     fill(orchestrate, grid, lambda s: 0.8)
     rows = records(orchestrate, "report", grid, "--only", "held_out=photo")
     assert [(row["mean"], row["quoted"]) for row in rows] == [("80", "")]
+
+
+def test_a_data_set_run_target_by_target_is_quoted_once_it_is_whole(orchestrate, grid):
+    quoted = []
+    for name in PACS:
+        fill(orchestrate, grid, lambda s: 0.8, "dataset=pacs", f"held_out={name}")
+        quoted.append(records(orchestrate, "report", grid)[0]["quoted"])
+    assert quoted == ["", "", "", "81"]

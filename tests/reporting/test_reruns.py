@@ -87,3 +87,61 @@ def test_a_layout_may_name_a_setting_that_the_part_which_ran_lacks(orchestrate):
     grid = write_grid(orchestrate, grid={"method": ["erm", "text_ib"]}, tables=tables)
     fill(orchestrate, grid, lambda s: 0.5, "method=erm")
     assert board(orchestrate, grid) == [("erm", "50")]
+
+
+def test_a_part_is_not_widened_by_trials_that_the_edit_made_stale(orchestrate):
+    for lr in (0.1, 0.2):
+        grid = write_grid(orchestrate, settings={"lr": lr})
+        fill(orchestrate, grid, lambda s: s.lr, "seed=0")
+    assert board(orchestrate, grid) == [("erm", "20")]
+
+
+def test_a_seed_that_was_begun_and_then_dropped_is_not_waited_for(orchestrate):
+    def interrupted(s):
+        return None if (s.seed, *s.held_out) == (2, "sketch") else validation_disagrees(s)
+
+    fill(orchestrate, write_grid(orchestrate, search=SEARCH), interrupted)
+    fill(orchestrate, write_grid(orchestrate, grid={"seed": [0, 1]}, search=SEARCH), interrupted)
+    rows = records(orchestrate, "report")
+    assert {(row["rank"], row["mean"], row["complete"]) for row in rows} == {("1", "10", "true")}
+
+
+def test_leave_one_out_selects_with_runs_on_the_same_data(orchestrate):
+    def best_at(best):
+        def outcome(s):
+            def row(step):
+                accuracy = step / 10 if len(s.held_out) == 1 else float(step == best)
+                return {"step": step, "val_acc": 0.5} | {
+                    f"test_acc/{d}": accuracy for d in s.held_out
+                }
+
+            return {"acc": 0.5, "curve": [row(1), row(2)]}
+
+        return outcome
+
+    grid = write_grid(orchestrate, grid={"seed": 0}, selection={"rule": "leave_one_out"})
+    for best in (1, 2):
+        fill(orchestrate, grid, best_at(best), version=f"v{best}")
+    assert sorted(board(orchestrate, "--select", "leave_one_out")) == [("erm", "10"), ("erm", "20")]
+
+
+def test_data_sets_that_ran_one_by_one_are_ranked_overall(orchestrate):
+    overrides = [{"when": {"dataset": "vlcs"}, "set": {"steps": 10}}]
+    grid = write_grid(orchestrate, grid={"dataset": ["pacs", "vlcs"]}, overrides=overrides)
+    for name, accuracy in (("pacs", 0.8), ("vlcs", 0.6)):
+        fill(orchestrate, grid, lambda s, given=accuracy: given, f"dataset={name}")
+    assert means(orchestrate, by="dataset")["average"] == 70
+
+
+def test_an_edited_grid_finds_trials_on_a_sample_that_is_not_on_this_machine(orchestrate):
+    on_a_sample = write_grid(orchestrate, settings={"exclude_leaks": True})
+    fill(orchestrate, on_a_sample, lambda s: 0.5)
+    assert board(orchestrate, write_grid(orchestrate)) == [("erm", "50")]
+    with_leaks = write_grid(orchestrate, settings={"exclude_leaks": False})
+    assert board(orchestrate, with_leaks) == [("erm", "")]
+
+
+def test_a_misspelt_layout_is_refused_after_a_narrowed_run(orchestrate):
+    grid = write_grid(orchestrate, tables=[{"rows": "metod"}])
+    fill(orchestrate, grid, lambda s: 0.5, "seed=0")
+    assert "Did you mean 'method'" in orchestrate("report", grid, expect=2).stderr
