@@ -188,3 +188,35 @@ def test_an_image_of_two_species_passes_the_audit(orchestrate, tmp_path):
 def test_the_sample_of_real_pacs_passes(orchestrate, pacs_sample):
     report = json.loads(orchestrate("data", "check", pacs_sample, "--json").stdout)
     assert (report["title"], report["benchmark"], report["problems"]) == ("PACS", None, [])
+
+
+def test_minidomainnets_lists_do_not_replace_the_publishers(cache, tmp_path):
+    images = benchmark_images("domainnet", 3)
+    data = write(tmp_path / "data", LAYOUTS["domainnet", "dassl"](images))
+    whole = read("domainnet", cache, data).fingerprint
+    for name in ("clipart_train.txt", "clipart_test.txt"):
+        first = (data / "domainnet/splits" / name).read_text().splitlines()[0]
+        write(data, {f"domainnet/splits_mini/{name}": first})
+    assert read("domainnet", cache, data).fingerprint == whole
+
+
+@pytest.mark.parametrize(("link", "to"), [("kfold/Photo", "photo"), ("images", "kfold")])
+def test_a_link_to_a_benchmarks_folder_adds_no_images(cache, tmp_path, link, to):
+    data = write(tmp_path / "data", placed(benchmark_images("pacs"), "PACS/kfold/{d}/{c}/{f}"))
+    plain = read("pacs", cache, data).fingerprint
+    (data / "PACS" / link).symlink_to(to)
+    assert read("pacs", cache, data).fingerprint == plain
+
+
+@pytest.mark.parametrize(
+    ("again", "message"),
+    [
+        ("PACS/dct/{d}/{c}/{f}", "two copies of PACS: dct and kfold"),
+        ("PACS/kfold/train/{d}/{c}/{f}", "kfold/art_painting and kfold/train/art_painting"),
+    ],
+)
+def test_a_benchmark_that_is_there_twice_is_refused(tmp_path, again, message):
+    images = benchmark_images("pacs")
+    data = write(tmp_path, placed(images, "PACS/kfold/{d}/{c}/{f}") | placed(images, again))
+    with pytest.raises(InputError, match=message):
+        locate("pacs", data)

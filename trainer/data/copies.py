@@ -1,7 +1,7 @@
 """Read a copy of a benchmark under its published names, and tell which version it is."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
@@ -100,8 +100,11 @@ def _keep(listing: Listing, listed: dict[str, set[str] | None]) -> list[str]:
 
 
 def _apply_lists(listing: Listing, benchmark: Benchmark, others: list[str]) -> None:
-    files = {PurePosixPath(path).name: listing.origin / path for path in others}
     names = [f"{domain}_{part}.txt" for domain in benchmark.domains for part in ("train", "test")]
+    found = [listing.origin / path for path in others if PurePosixPath(path).name in names]
+    # The fullest folder wins: Dassl's `splits_mini` has some of these names, for a subset.
+    counts = Counter(path.parent for path in found)
+    files = {path.name: path for path in sorted(found, key=lambda path: counts[path.parent])}
     if absent := [name for name in names if name not in files]:
         if len(absent) < len(names):
             listing.notes.append(f"The publisher's lists are not used: {some(absent)} is missing.")

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import permutations, takewhile
+from pathlib import Path
 
 from ..errors import InputError
 from .benchmarks import Benchmark
@@ -16,12 +17,14 @@ SPLITS = {"train", "training", "val", "valid", "validation", "crossval", "test",
 
 # For each folder of images, the part of its path that is still to be explained.
 Rests = dict[Parts, Parts]
+# Folders that are named after a benchmark's domain, and that domain.
+Tops = dict[Parts, str]
 
 
 def list_folders(tree: Tree, benchmark: Benchmark | None = None) -> Listing:
     """Read `domain/class/image`. With a benchmark, its domains are looked for at any depth."""
     everything = {folder: folder for folder in tree.images}
-    rests = _from_domains(everything, benchmark) if benchmark else _unwrap(everything, tree, 2)
+    rests = _from_domains(tree, benchmark) if benchmark else _unwrap(everything, tree, 2)
     by_domain: dict[str, Rests] = defaultdict(dict)
     for folder, (domain, *rest) in rests.items():
         by_domain[domain][folder] = tuple(rest)
@@ -56,17 +59,50 @@ def list_folders(tree: Tree, benchmark: Benchmark | None = None) -> Listing:
     return listing
 
 
-def _from_domains(folders: Rests, benchmark: Benchmark) -> Rests:
+def _from_domains(tree: Tree, benchmark: Benchmark) -> Rests:
     """The folders of the fullest copy of the benchmark in the tree, from their domain on."""
-    copies: dict[Parts, Rests] = defaultdict(dict)
-    for folder in folders:
+    copies: dict[Parts, Tops] = defaultdict(dict)
+    for folder in tree.images:
         for at, part in enumerate(folder):
             if domain := benchmark.domain_called(part):
                 place = tuple(each for each in folder[:at] if fold(each) not in SPLITS)
-                copies[place][folder] = (domain, *folder[at + 1 :])
+                copies[place][folder[: at + 1]] = domain
                 break
-    shallowest_first = [copies[place] for place in sorted(copies, key=len)]
-    return max(shallowest_first, key=lambda c: len({rest[0] for rest in c.values()}), default={})
+    if not copies:
+        return {}
+    merits = {place: (len(set(tops.values())), -len(place)) for place, tops in copies.items()}
+    best, *rivals = (place for place in copies if merits[place] == max(merits.values()))
+    tops = _each_once(copies[best], tree)
+    for rival in rivals:
+        if _resolved(copies[rival], tree).keys() != _resolved(tops, tree).keys():
+            raise InputError(
+                f"{tree.root} holds two copies of {benchmark.title}: {'/'.join(best) or '.'} and "
+                f"{'/'.join(rival) or '.'}. Give the folder of one, or move the other away."
+            )
+    return {
+        folder: (domain, *folder[len(top) :])
+        for folder in tree.images
+        for top, domain in tops.items()
+        if folder[: len(top)] == top
+    }
+
+
+def _resolved(tops: Tops, tree: Tree) -> dict[Path, Parts]:
+    """Of several links to one folder, the first."""
+    return {tree.root.joinpath(*top).resolve(): top for top in reversed(tops)}
+
+
+def _each_once(tops: Tops, tree: Tree) -> Tops:
+    """An image that is read twice would be both trained and validated on."""
+    distinct = {top: tops[top] for top in sorted(_resolved(tops, tree).values())}
+    for first, second in permutations(distinct, 2):
+        # `train/photo` and `val/photo` are parts of a domain. `photo` beside them repeats it.
+        if distinct[first] == distinct[second] and {*first[:-1]} <= {*second[:-1]}:
+            raise InputError(
+                f"{tree.root} has two folders for the domain {distinct[first]}: "
+                f"{'/'.join(first)} and {'/'.join(second)}. Move one away."
+            )
+    return distinct
 
 
 def _unwrap(rests: Rests, tree: Tree, depth: int) -> Rests:
