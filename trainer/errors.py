@@ -11,6 +11,10 @@ class InputError(Exception):
     """Bad input. The message is complete, so it is shown without a traceback."""
 
 
+class NoSpaceError(InputError):
+    """A disk has no room for what is about to be written."""
+
+
 class DivergedError(Exception):
     """Training produced a value that is not finite."""
 

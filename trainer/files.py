@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .errors import InputError, NoSpaceError
 
 MOST_TYPED_BYTES = 1_000_000
 
@@ -51,7 +51,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 def require_space(needed: int, folder: Path, what: str) -> None:
     nearest = next(each for each in (folder, *folder.parents) if each.exists())
     if needed > (free := shutil.disk_usage(nearest).free):
-        raise InputError(
+        raise NoSpaceError(
             f"{what} needs {needed / 1e9:,.2f} GB in {folder}, which has {free / 1e9:,.2f} GB free."
         )
 

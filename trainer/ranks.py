@@ -52,8 +52,12 @@ class Ranks:
         dist.init_process_group(backend, store=store, rank=self.index, world_size=self.count)
         try:
             yield
-        finally:
-            dist.destroy_process_group()
+        except BaseException:
+            # NCCL would wait here for ranks that wait for this one. Its process ends instead.
+            if backend != "nccl":
+                dist.destroy_process_group()
+            raise
+        dist.destroy_process_group()
 
 
 class _Gather(torch.autograd.Function):

@@ -13,7 +13,7 @@ from trainer.data.benchmarks import Benchmark, find_benchmark
 from trainer.data.catalogue import DATASET_NAMES, Source, locate, read_copy
 from trainer.data.progress import say
 from trainer.data.tree import is_leftover, walk
-from trainer.errors import InputError, unknown
+from trainer.errors import InputError, NoSpaceError, unknown
 from trainer.files import hash_value, writing_to
 
 from ..workspace import Workspace
@@ -83,16 +83,17 @@ def _get(
 ) -> None:
     if benchmark:
         say(terms(benchmark))
-    # Hidden, and left by an interruption alone, so that the next call goes on from it.
+    # Hidden, and left while it holds sound downloads, so that the next call goes on from it.
     staging, failures = root.with_name(f".{root.name}.partial"), []
     for key, route in routes.items():
         downloads, staged = staging / key, staging / "unpacked"
+        arrived = []
         try:
             with writing_to(root.parent):
                 downloads.mkdir(parents=True, exist_ok=True)
                 shutil.rmtree(staged, ignore_errors=True)
                 staged.mkdir()
-                _unpack_all(route(downloads), staged, benchmark)
+                _unpack_all(arrived := route(downloads), staged, benchmark)
             if benchmark:
                 read_copy(root.name, walk(staged), benchmark)
             else:
@@ -102,12 +103,19 @@ def _get(
         except InputError as error:
             reason = str(error).replace(str(staged), "what was unpacked")
             failures.append(f"  {key}: {reason}")
-            shutil.rmtree(downloads, ignore_errors=True)
+            shutil.rmtree(staged, ignore_errors=True)
+            if arrived and not isinstance(error, NoSpaceError):  # the files are at fault
+                shutil.rmtree(downloads, ignore_errors=True)
             if len(failures) < len(routes):
                 say(f"The {key} failed: {reason}")
-    shutil.rmtree(staging, ignore_errors=True)
-    if len(failures) == len(routes):
+    has_failed = len(failures) == len(routes)
+    is_kept = has_failed and any(f.is_file() and f.stat().st_size for f in staging.rglob("*"))
+    if not is_kept:
+        shutil.rmtree(staging, ignore_errors=True)
+    if has_failed:
         lines = [f"{root.name} is not in {root.parent}, and getting it failed.", *failures]
+        if is_kept:
+            lines.append(f"What has arrived is in {staging}, and the next try goes on from it.")
         if benchmark and manual_steps:
             lines += _manual_steps(benchmark)
         raise InputError("\n".join(lines))

@@ -48,6 +48,7 @@ def as_text(summary: dict[str, Any]) -> Iterator[str]:
     )
     if summary["benchmark"]:
         yield f"This is {summary['title']}: {summary['version'] or 'no known version'}."
+    if summary["version"]:
         yield "The published protocol stands: copies of target images stay in training."
     else:
         yield "This is read as your own data: copies of target images are kept out of training."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from trainer.errors import DivergedError, InputError
+from trainer.errors import DivergedError, InputError, NoSpaceError
 
 from ..claims import ClaimLostError
 
@@ -72,6 +72,8 @@ class Failure:
 def _cause_of(error: BaseException) -> str | None:
     if isinstance(error, DivergedError):
         return DIVERGED
+    if isinstance(error, NoSpaceError):
+        return DISK_FULL
     if isinstance(error, ClaimLostError):
         return LOST_WORKER
     text = _summary(error)

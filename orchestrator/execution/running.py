@@ -27,7 +27,9 @@ def run_grid(plan: Plan, place: Place, console: Console, *, wait: bool = False) 
 
         profile = defaults.completed(place.profile, place.request, len(specs))
         _get_ready(plan, specs, place.request, store, console)
-        job = submission.submit_once(plan.grid, specs, place.request, profile, store, console.print)
+        job = submission.submit_once(
+            plan.grid, specs, place.request, place.profile, profile, store, console.print
+        )
         if not wait:
             return True
         submission.wait_for(job, console)

@@ -14,6 +14,7 @@ from orchestrator.datasets.fetch import fetch
 from orchestrator.datasets.origins import ORIGINS
 from orchestrator.workspace import Workspace
 from trainer.data.benchmarks import BENCHMARKS
+from trainer.errors import NoSpaceError
 
 from .support import (
     benchmark_images,
@@ -138,12 +139,11 @@ def test_a_mirrors_unnamed_labels_are_not_guessed(orchestrate, server):
         (None, {}, "answers 404 Not Found"),
         (b"Quota exceeded", {"content_type": "text/html; charset=utf-8"}, "an HTML page"),
         (b"\n<!DOCTYPE html><title>Sign in</title>", {}, "an HTML page"),
-        (PACS_ZIP, {"most_bytes": 30_000, "resumes": False}, "incomplete: the transfer"),
         (PACS_ZIP[:30_000], {}, "PACS.zip is incomplete"),
         (tarred(placed(PACS, "{d}/{c}/{f}"))[:-500], {}, "PACS.zip is incomplete"),
         (zipped(placed(PACS, "photo/{c}/{f}")), {}, "no images of the domains art_painting"),
     ],
-    ids=["404", "page", "untyped page", "cut", "half a zip", "half a tar", "one domain"],
+    ids=["404", "page", "untyped page", "half a zip", "half a tar", "one domain"],
 )
 def test_a_failure_is_named_and_leaves_nothing(orchestrate, server, content, behaviour, message):
     publish(server, "pacs", {"PACS.zip": content})
@@ -152,6 +152,26 @@ def test_a_failure_is_named_and_leaves_nothing(orchestrate, server, content, beh
     assert message in said
     assert "orchestrate data get pacs --from" in said
     assert left_in(orchestrate) == []
+
+
+def test_what_arrived_is_kept_when_the_transfer_keeps_breaking(orchestrate, server):
+    publish(server, "pacs", {"PACS.zip": PACS_ZIP})
+    server.most_bytes, server.resumes = 30_000, False
+    said = orchestrate("data", "get", "pacs", expect=2).stderr
+    assert "incomplete: the transfer" in said and "the next try goes on" in said
+    server.most_bytes, server.resumes = None, True
+    assert fingerprint(orchestrate, "pacs", PACS) in orchestrate("data", "get", "pacs").stdout
+    assert server.starts[-1] == 30_000 and left_in(orchestrate) == ["pacs"]
+
+
+def test_an_archive_is_kept_when_there_is_no_room_to_unpack_it(orchestrate, server, monkeypatch):
+    publish(server, "pacs", {"PACS.zip": PACS_ZIP})
+    with monkeypatch.context() as patch:
+        refusal = mock.Mock(side_effect=NoSpaceError("no room."))
+        patch.setattr("orchestrator.datasets.archives.require_space", refusal)
+        assert "no room" in orchestrate("data", "get", "pacs", expect=2).stderr
+    server.files.clear()
+    assert fingerprint(orchestrate, "pacs", PACS) in orchestrate("data", "get", "pacs").stdout
 
 
 def test_a_broken_transfer_goes_on_from_where_it_broke(orchestrate, server):

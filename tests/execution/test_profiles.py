@@ -7,9 +7,10 @@ import pytest
 from orchestrator.execution.launch import Launch
 from orchestrator.execution.resources import Request
 from orchestrator.execution.slurm import defaults, job
-from orchestrator.execution.slurm.allocation import cpus_of_nodes
+from orchestrator.execution.slurm.allocation import cpus_of_nodes, hosts_of_allocation
 from orchestrator.execution.slurm.defaults import choose, node_kinds
 from orchestrator.execution.slurm.profile import Profile
+from orchestrator.execution.supervisor import Host
 from orchestrator.yamlfile import read_model
 from trainer.errors import InputError
 
@@ -93,6 +94,16 @@ def test_a_misspelt_gpu_type_never_gives_a_job_on_cpus(monkeypatch):
     assert defaults.completed(Profile(gpu_type="a100"), Request(), 9).gpus_per_node == 4
     with pytest.raises(InputError, match=r"'A100'.*a100, h100"):
         defaults.completed(Profile(gpu_type="A100"), Request(), 9)
+
+
+def test_the_nodes_that_are_chosen_have_a_gpu_for_each_rank():
+    kinds = node_kinds("gpu*|up|30:00|16|64000|gpu:2\ngpu*|up|30:00|64|256000|gpu:8", None)
+    assert choose(Profile(), Request(ranks=4), 1, kinds)["gpus_per_node"] == 4
+
+
+def test_a_shell_that_came_to_a_jobs_node_by_ssh_runs_there(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_NODELIST", raising=False)
+    assert hosts_of_allocation() == [Host()]
 
 
 def test_unequal_nodes_are_read_as_slurm_lists_them():

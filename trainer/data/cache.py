@@ -20,7 +20,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..errors import InputError
-from ..files import replacing, writing_to
+from ..files import replacing, require_space, writing_to
 from ..spec import PREPROCESSING_VERSION
 from .dataset import Domain, digest_image
 from .decode import canvas_side, draw_fitted, read_image, tolerating_damage
@@ -145,6 +145,8 @@ def _build(root: Path, domain: Domain, files: _Files, streams: tuple[BinaryIO, .
     first = len(parts[0])
     if first == count:
         return parts[0]
+    # A node's scratch folder is first seen here.
+    require_space((count - first) * files.image_bytes, files.folder, f"Decoding {domain.name}")
     at_once = min(MOST_IMAGES_AT_ONCE, 1 + BYTES_AT_ONCE // files.image_bytes)
 
     def decode_from(start: int) -> list[tuple[tuple[int, int], np.ndarray]]:

@@ -21,7 +21,8 @@ TASK_VARIABLES = (
 def hosts_of_allocation() -> list[Host]:
     """This node comes first, if it is one of them: `salloc` leaves its shell on the login node."""
     here = os.environ.get("SLURMD_NODENAME")
-    nodes = os.environ["SLURM_JOB_NODELIST"]
+    if not (nodes := os.environ.get("SLURM_JOB_NODELIST")):  # ssh to a job's node sets only its id
+        return [Host()]
     # Under `srun` with several tasks, each is a run of its own. Claims share the trials out.
     if here and (here == nodes or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1):
         return [Host(here)]

@@ -80,11 +80,12 @@ def choose(
         kinds = [
             NodeKind("", True, math.inf, MOST_CPUS_PER_TRIAL, 2**15, profile.gpus_per_node or 0)
         ]
-    wanted = 1 if profile.gpus_per_node is None else profile.gpus_per_node
+    for_one_trial = math.ceil(request.ranks / profile.nodes)
+    wanted = for_one_trial if profile.gpus_per_node is None else profile.gpus_per_node
     kind = max(
         kinds,
         key=lambda each: (
-            each.gpus >= wanted,
+            min(each.gpus, wanted),
             each.is_default,
             min(each.minutes, LONGEST_MINUTES),
             -each.gpus,

@@ -60,14 +60,18 @@ def submit_once(
     grid: Grid,
     specs: list[TrialSpec],
     request: Request,
+    typed: Profile,
     profile: Profile,
     store: Store,
     say: Callable[[str], None],
 ) -> Launch:
-    """The launch that has these trials: a new one, unless just such a job is in the queue."""
+    """The launch that has these trials: a new one, unless just such a job is in the queue.
+
+    `profile` is `typed` with its defaults, which change as trials finish.
+    """
     ask("sbatch", "--version")  # says so if there is none
     needed = {spec.id for spec in specs}
-    asked = profile.model_dump(exclude={"gpus_per_node", "cpus_per_node", "memory"})
+    asked = typed.model_dump()
     if not any(store.state(trial_id) == "failed" for trial_id in needed):
         for earlier, job in jobs_of(Launch.all_of(grid, store)).items():
             is_alike = (
