@@ -16,6 +16,7 @@ import pytest
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from benchmarks.data_fidelity import differences, photograph
+from orchestrator.execution.failures import DISK_FULL, Failure
 from trainer.data import cache as caching
 from trainer.data.cache import bytes_to_decode, open_decoded
 from trainer.data.decode import decode
@@ -172,6 +173,14 @@ def test_too_little_space_is_refused_before_decoding(orchestrate, monkeypatch, t
     done = orchestrate("prefetch", orchestrate.grid(), "--cache", tmp_path / "small", expect=2)
     assert "GB free" in done.stderr
     assert not (tmp_path / "small" / "decoded").exists()
+
+
+def test_a_nodes_scratch_folder_is_not_filled(build, monkeypatch, tmp_path):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(InputError, match="GB free") as refusal:
+        build()
+    assert Failure.of(refusal.value).cause == DISK_FULL
 
 
 @pytest.mark.parametrize("locks", ["work", "do nothing", "fail"])

@@ -188,6 +188,12 @@ def test_slurms_refusal_arrives_word_for_word_and_leaves_nothing_queued(login):
     assert not list(login.results.glob("launches/*"))
 
 
+def test_a_profile_that_asks_for_less_is_submitted_beside_a_waiting_job(login):
+    grid = login.grid()
+    jobs = {login.submit(grid, cpus_per_node=count, sbatch=["--hold"]) for count in (2, 1)}
+    assert len(jobs) == 2
+
+
 def test_the_default_is_a_gpu_job_which_never_falls_back_to_the_cpu(login):
     """The cluster's GPUs are fake, so PyTorch can use none."""
     grid = login.grid()

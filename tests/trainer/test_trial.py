@@ -1,12 +1,14 @@
 import itertools
 import json
 from functools import partial
+from unittest import mock
 
 import pandas as pd
 import pytest
 import torch
 
 from trainer.hardware import Precision
+from trainer.ranks import Ranks
 
 from ..support import CPU, assert_same_outcome, train, train_on_ranks
 
@@ -69,3 +71,11 @@ def test_sgd_gets_over_a_first_step_that_overflows_in_fp16(make_spec, tmp_path, 
     monkeypatch.setattr(torch, "empty_like", partial(torch.full_like, fill_value=torch.nan))
     files = train(make_spec(optimizer="sgd", steps=12, precision="mixed"), tmp_path)
     assert pd.read_parquet(files.metrics).loss.notna().all()
+
+
+def test_a_failing_rank_does_not_wait_for_the_others_on_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "set_device", mock.Mock())
+    monkeypatch.setattr("trainer.ranks.dist", distributed := mock.Mock())
+    with pytest.raises(MemoryError), Ranks(torch.device("cuda:0"), 0, 2).joined():
+        raise MemoryError
+    distributed.destroy_process_group.assert_not_called()  # NCCL's is a collective call
