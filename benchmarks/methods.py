@@ -20,10 +20,8 @@ from .published import CACHE, published_spec
 
 SMALL: dict[str, Any] = {"backbone": "resnet18.a1_in1k", "image_size": 64, "batch_per_domain": 8}
 SHORT = SMALL | {"steps": 40, "lr": 1e-4, "head_lr": 1e-3}
-# The teacher sees 224 pixels, and takes nearly all the time.
-TAUGHT = SHORT | {"steps": 12, "batch_per_domain": 2}
-ON_CLIP = SMALL | {"backbone": "clip_vit_b16", "steps": 4, "batch_per_domain": 2}
-BRIEF = SMALL | {"method": "text_ib", "steps": 10, "batch_per_domain": 4, "head_lr": 1e-3}
+ON_CLIP = SMALL | {"backbone": "clip_vit_b16", "steps": 20, "batch_per_domain": 4}
+PRESET = SMALL | {"method": "text_ib", "steps": 40}
 
 RUNS: dict[str, dict[str, Any]] = {
     **{
@@ -31,14 +29,14 @@ RUNS: dict[str, dict[str, Any]] = {
         for name in ("text_ib", "erm", "linear_probe", "coral", "miro", "sagm", "gestur", "clipood")
     },
     "erm-swad": SHORT | {"method": "erm", "swad": True, "eval_every": 10},
-    "rise": TAUGHT | {"method": "rise", "head_lr": 1e-2},
-    "vl2v": TAUGHT | {"method": "vl2v", "projection_steps": 12, "steps": 4},
+    "rise": SHORT | {"method": "rise", "head_lr": 1e-2},
+    "vl2v": SHORT | {"method": "vl2v"},
     **{
         f"{name}-clip": ON_CLIP | {"method": name}
         for name in ("text_ib", "clipood", "vl2v", "rise")
     },
-    **{name: BRIEF | {"backbone": name} for name in ("resnet50", "efficientnet_b0", "deit_b16")},
-    "dinov2_b14": BRIEF | {"backbone": "dinov2_b14", "image_size": 56},
+    **{name: PRESET | {"backbone": name} for name in ("resnet50", "efficientnet_b0", "deit_b16")},
+    "dinov2_b14": PRESET | {"backbone": "dinov2_b14", "image_size": 56},
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from trainer.errors import InputError, unknown
+from trainer.errors import InputError, counted, unknown
 
 from .captions import describe_selection
 from .cells import Cell, Column, Row, Table
@@ -79,6 +79,7 @@ def compare(report: Report, against: str | None, every_column: bool) -> list[Com
 def comparison_sheets(report: Report, comparisons: list[Comparison]) -> list[Sheet]:
     sheets = []
     tested = sum(len(each.difference.by_seed) > 1 for each in comparisons)
+    comparisons_tested = counted(tested, "comparison")
     for _, run in itertools.groupby(comparisons, lambda each: id(each.table)):
         own = list(run)
         table = own[0].table
@@ -95,7 +96,7 @@ def comparison_sheets(report: Report, comparisons: list[Comparison]) -> list[She
             sheet.blocks.setdefault(report.names.place(each.rows[0].block), []).append(line)
         sheet.notes = [
             "Points of accuracy, paired by seed, with targets averaged within each seed. The "
-            f"intervals are Student's, widened by Bonferroni's rule for {tested} comparisons.",
+            f"intervals are Student's, widened by Bonferroni's rule for {comparisons_tested}.",
             "They cover the noise of seeds on these targets, not how other domains would fare. "
             "With few seeds they are wide: no winner does not mean no difference.",
             describe_selection(table, report.rule),

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trainer.errors import counted
+
 from .captions import describe_figures, describe_missing, describe_selection
 from .cells import Cell, Column, Row, Table, Target
 from .names import Names
@@ -179,8 +181,8 @@ class _Writer:
         if self.differences:
             notes.append(
                 f"Δ is measured minus quoted. {DIFFERENT} marks a gap beyond the seeds' noise "
-                f"(95%, corrected for {self.differences} comparisons). Few seeds leave even a "
-                "wide gap unmarked, which does not mean that the figures agree."
+                f"(95%, corrected for {counted(self.differences, 'comparison')}). Few seeds leave "
+                "even a wide gap unmarked, which does not mean that the figures agree."
             )
         notes += [f"{mark} {note}" for note, mark in self.footnotes.items()]
         if self.unlike:

@@ -209,3 +209,7 @@ def test_bad_descriptions_are_refused_with_the_cause(tmp_path, content, message)
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match=message):
         describe_classes(str(tmp_path / "file"), CLASSES)
+
+
+def test_rise_is_gentle_with_clip():
+    assert default_settings("rise", "terraincognita", CLIP)["lr"] == 1e-5

@@ -23,6 +23,7 @@ PUBLISHED = {
 }
 QUALITY_STYLES = ("bright photo", "corrupted photo", "dark photo", "good photo")
 RELATIVE_WEIGHT = 10
+LOWEST_SEARCHED_RATE = 1e-5  # in the paper's appendix E
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class RISE(ProjectedMethod):
     @classmethod
     def defaults(cls, benchmark: str | None, model: str) -> dict[str, Any]:
         values = published(("lr", "rise_distill", "rise_styles"), PUBLISHED, benchmark)
+        if model == CLIP:  # none is published, and a ResNet's rate undoes CLIP in a dozen steps
+            values["lr"] = LOWEST_SEARCHED_RATE
         common = {"optimizer": "sgd", "weight_decay": 5e-4, "schedule": "step"}
         return values | common | {"prompt": "imagenet7"}
 
