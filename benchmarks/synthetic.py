@@ -63,6 +63,7 @@ def direct_spec(
     dataset = read_dataset(source, cache)
     named: dict[str, Any] = {"dataset": str(root), "backbone": backbone, "method": method}
     values = default_settings(method, source.benchmark, resolve_model(backbone, cache), chosen)
+    values |= source.defaults
     values |= named | {"pretrained": False, "held_out": source.domains[-1:]} | chosen
     settings = load_method(method).settings_class()(**values)
 

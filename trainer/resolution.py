@@ -32,7 +32,7 @@ def default_settings(
 def _plain_defaults(method: str, benchmark: str | None, model: str) -> dict[str, Any]:
     method_class = load_method(method)
     declared = {each.name: each.default for each in fields(method_class.settings_class())}
-    return declared | {"exclude_leaks": benchmark is None} | method_class.defaults(benchmark, model)
+    return declared | method_class.defaults(benchmark, model)
 
 
 def make_spec(

@@ -101,9 +101,7 @@ def _expand_method(draft: Draft, source: Source, name: str) -> Iterator[Origin]:
     def with_defaults(chosen: Values) -> Values:
         model = draft.models[chosen["backbone"]]
         defaults = default_settings(draft.methods[name], source.benchmark, model, chosen)
-        if source.root and not source.version:  # no published figure is on just these images
-            defaults["exclude_leaks"] = True
-        return defaults | chosen
+        return defaults | source.defaults | chosen
 
     def overridden(chosen: Values) -> tuple[Values, Entry]:
         held_out = draft.axes["held_out"]

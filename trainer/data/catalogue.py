@@ -24,8 +24,7 @@ class Source:
     """What is known of a data set before its images are read."""
 
     name: str  # as the grid spells it
-    # The published benchmark that it is: by the user's word, or by its names and counts. The
-    # published protocol then stands, and leaks are not taken out.
+    # The published benchmark that it is: by the user's word, or by its names and counts.
     benchmark: str | None
     root: Path | None  # None until it is on disk
     domains: tuple[str, ...]
@@ -34,6 +33,11 @@ class Source:
     # The benchmark whose names it has, even if it is only a sample of it.
     like: Benchmark | None = field(default=None, compare=False, repr=False)
     version: str | None = None  # the known release that has its counts
+
+    @property
+    def defaults(self) -> dict[str, bool]:
+        """Leaks stay in a known release, as published. An absent benchmark will be one."""
+        return {"exclude_leaks": not (self.version if self.root else self.benchmark)}
 
     def domain_called(self, name: str) -> str:
         """A domain's published name, for any spelling that copies of the benchmark use."""
