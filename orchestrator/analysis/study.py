@@ -64,14 +64,15 @@ class Study:
             pools, selector = all_pools(store, "source", shown)
         if pools:
             check_keys(request.where, pools)
-        suitable = [pool for pool in pools if need.suits(pool.settings)]
-        scores = scores_of(selector.select(suitable), ["test_acc"])
+        suitable = {pool: None for pool in pools if need.suits(pool.settings)}
+        every_score = scores_of(selector.select(pools), ["test_acc"])
+        scores = [score for score in every_score if score.pool in suitable]
         study.scores = keep(scores, request.where)
         if scores and not study.scores:
             raise InputError(f"--only leaves none of the trials {need.what}.")
         if scores:
-            check_values(scores_of(selector.select(pools), ["test_acc"]), request.where, "--only ")
-        name_versions(suitable)
+            check_values(every_score, request.where, "--only ")
+        name_versions(list(suitable))
         return study
 
     def lacking(self) -> InputError:
