@@ -91,7 +91,7 @@ def _table(scores: list[Score], layout: Layout, place: Place, hidden: list[str])
             for column in columns:
                 if column.is_average:
                     parts = [cells[c] for c in table.averaged_by(column) if _is_among(c, own)]
-                    cells[column] = _average(parts, layout)
+                    cells[column] = _average(parts, layout) if parts else Cell()
             table.rows.append(Row(block, name, variant, cells))
     table.rows = [row for rows in table.blocks.values() for row in rows]
     return table

@@ -2,6 +2,8 @@ import pandas as pd
 import pytest
 
 from orchestrator import load_report, load_trials
+from orchestrator.reporting.report import Request, build_report
+from orchestrator.workspace import Workspace
 
 from .support import PACS, by_seed, fill, markdown_rows, means, records, write_grid
 
@@ -213,3 +215,14 @@ def test_a_users_settings_may_clash_with_columns_and_with_each_other(orchestrate
     table = pd.read_parquet(store.table)
     assert set(table.penalty) == {"0.5", "l2"}
     assert (set(table.setting_n_test), set(table.n_test)) == ({7}, {100})
+
+
+def test_an_average_of_no_columns_is_not_complete(orchestrate):
+    axes = {"dataset": ["pacs", "vlcs"], "backbone": ["resnet50", "vit_b16"]}
+    tables = [{"blocks": "dataset", "columns": ["backbone", "held_out"]}]
+    exclude = [{"dataset": "pacs", "backbone": "vit_b16"}]
+    grid = write_grid(orchestrate, grid=axes, tables=tables, exclude=exclude)
+    fill(orchestrate, grid, lambda s: 0.5)
+    (table,) = build_report(Request(grid), Workspace.at(orchestrate.results)).tables
+    averages = [row.cells[c] for row in table.rows for c in table.columns if c.is_average]
+    assert [cell.is_complete for cell in averages] == [True, False, True, True]
