@@ -59,7 +59,8 @@ class Settings:
     )
     official_split: bool = setting(
         False,
-        "Set aside the publisher's test list of each domain, and score the target on it.",
+        "Set aside the publisher's test list of each domain, and score the target on it, "
+        "or with `open_set` on all of its images.",
         omit_at=False,
     )
     exclude_leaks: bool = setting(
