@@ -77,7 +77,7 @@ def main(
             job = Job(setup, root, Path(folder), device, report["steps"])
             report["cases"][name] = _time_case(job, rounds, report["images"], peers)
             write_json(out, report | {"seconds": time.monotonic() - started})
-    Console(width=140).print(report["hardware"], as_table(report["cases"]))
+    Console(width=160).print(report["hardware"], as_table(report["cases"]))
     raise typer.Exit(report["cuda_checks"] == "failed")
 
 

@@ -32,7 +32,7 @@ def summarise(case: Case, name: str, rounds: list[Timing], steps: int, images: i
 
 def as_table(cases: dict[str, Any]) -> Table:
     headings = ("img/s", "of limit", "waiting", "peak MB", "short trial", "projected", "× ours")
-    table = Table("case", "batch", "contender", *headings, box=None)
+    table = Table("case", "batch", "contender", "step ± sd, ms", *headings, box=None)
     for name, case in cases.items():
         ours = case["contenders"]["ours"]["projected_trial"]
         for contender, figures in case["contenders"].items():
@@ -40,6 +40,7 @@ def as_table(cases: dict[str, Any]) -> Table:
                 name,
                 str(case["batch"]),
                 contender,
+                f"{1000 * figures['step']:,.1f} ± {1000 * figures['step_spread']:,.1f}",
                 f"{figures['images_per_second']:,.1f}",
                 f"{figures['images_per_second'] / case['limit']:.0%}",
                 f"{figures['waiting_share']:.1%}",

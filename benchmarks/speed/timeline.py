@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, pstdev
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ class Timing:
     trial: float
     until_first_step: float
     step: float  # the mean over the later half of the steps, gaps included
+    step_spread: float  # the standard deviation of those steps
     evaluation: float  # the last evaluation, when kernel tuning is over
     target: float
     waiting_share: float  # the share of those steps' time that is spent in the gaps
@@ -43,14 +46,15 @@ class Timeline:
             torch.cuda.synchronize()
         steps = self._times("step")
         settled = len(steps) // 2
-        elapsed = steps[-1][1] - steps[settled - 1][1]
+        lengths = [end - before for (_, before), (_, end) in pairwise(steps[settled - 1 :])]
         return Timing(
             trial=time.perf_counter() - self.started,
             until_first_step=steps[0][0],
-            step=elapsed / len(steps[settled:]),
+            step=fmean(lengths),
+            step_spread=pstdev(lengths),
             evaluation=self._durations("evaluation")[-1],
             target=sum(self._durations("target")),
-            waiting_share=1 - sum(self._durations("step")[settled:]) / elapsed,
+            waiting_share=1 - sum(self._durations("step")[settled:]) / sum(lengths),
             peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         )
 

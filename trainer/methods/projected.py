@@ -35,7 +35,7 @@ class ProjectedMethod(TrainedMethod):
 
     def features(self, images: Tensor) -> Tensor:
         pool = self.backbone.clip_embedding if self.settings.in_clip_space else self.backbone.pooled
-        return pool(self.backbone(images))
+        return pool(self.backbone.features_to_pool(images))
 
     def embed(self, images: Tensor) -> Tensor:
         return self.project(self.features(images))

@@ -70,10 +70,13 @@ class Backbone(nn.Module):
         return self.net.forward_head(features, pre_logits=not self.pools_after_projection)
 
     def embed(self, images: Tensor) -> Tensor:
-        """`pooled(self(images))`, without the work that pooling would throw away."""
+        return self.pooled(self.features_to_pool(images))
+
+    def features_to_pool(self, images: Tensor) -> Tensor:
+        """`self(images)`, without the work that pooling would throw away."""
         if self.skips_last_patches:
-            return self.pooled(class_token(self.net, self.normalised(images)))
-        return self.pooled(self(images))
+            return class_token(self.net, self.normalised(images))
+        return self(images)
 
     def pool_after_projection(self) -> None:
         """Make `pooled` give `clip_embedding`. Only where `is_clip`."""

@@ -19,7 +19,7 @@ class Teacher:
         if images.shape[-1] != size:
             shrinks = images.shape[-1] > size
             images = interpolate(images, (size, size), mode="bilinear", antialias=shrinks)
-        features = self.backbone(images)
+        features = self.backbone.features_to_pool(images)
         if self.backbone.is_clip:
             return self.backbone.clip_embedding(features)
         return self.backbone.pooled(features)
