@@ -6,3 +6,5 @@ grid:
   method: [erm, irm, groupdro, mixup, coral, dann, vrex]
   held_out: each
   seed: [0, 1, 2]
+tables:
+  - {rows: method, columns: held_out, quoted: published/coloredmnist.csv}

@@ -9,4 +9,4 @@ grid:
   held_out: each
   seed: 0
 exclude:
-  - {objective: contrastive, anchors: random}
+  - {objective: full, anchors: random}

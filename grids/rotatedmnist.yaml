@@ -6,3 +6,5 @@ grid:
   method: erm
   held_out: each
   seed: [0, 1, 2]
+tables:
+  - {rows: method, columns: held_out, quoted: published/rotatedmnist.csv}
