@@ -44,7 +44,12 @@ class ARM(ERM):
     def encode(self, images: Tensor, keys: Tensor, domains: Tensor) -> Tensors:  # type: ignore[override]
         seen = self.seen(images)
         # Each rank sums up the whole batch, so that BatchNorm's statistics are the same on all.
-        contexts = self.by_domain(self.context(self.whole_batch(seen))).mean(dim=1)
+        *layers, last = self.context
+        hidden = self.whole_batch(seen)
+        for layer in layers:
+            hidden = layer(hidden)
+        # The last layer is linear, so it can take each domain's mean in place of every image.
+        contexts = last(self.by_domain(hidden).mean(dim=1))
         return {"logits": self.head(self.dropped(self.embedded(seen, contexts[domains]), keys))}
 
     def logits(self, images: Tensor) -> Tensor:
