@@ -62,7 +62,7 @@ def speed(
     precision: Annotated[str | None, typer.Option(help="Ours. `mixed` on a GPU.")] = None,
     path: Annotated[StepPath | None, typer.Option(help="Ours. `graph` on a GPU.")] = None,
     batch: Annotated[int | None, typer.Option(help="Images from each domain.")] = None,
-    timed_steps: Annotated[int, typer.Option(min=1, max=60)] = 3,
+    rounds: Annotated[int, typer.Option(min=1, max=12, help="The median of this many.")] = 3,
     profile: Annotated[bool, typer.Option(help="Show where our step's time goes.")] = False,
 ) -> None:
     """Milliseconds a step: the MNIST network at 28 pixels, and ResNet-50 at 224."""
@@ -75,9 +75,7 @@ def speed(
     keep_freed_memory()
 
     def row(size: str, name: str) -> list[str]:
-        # On a GPU the small step is so short that a few of them would be mostly noise.
-        count = min(60, 4 * timed_steps) if is_gpu and size == "small" else timed_steps
-        own, other = step_seconds(name, SIZES[size], ours, path, count, **chosen)
+        own, other = step_seconds(name, SIZES[size], ours, path, rounds, **chosen)
         return [f"{1000 * own:.1f}", f"{1000 * other:.1f}", f"{own / other:.2f}"]
 
     for size in sizes or SIZES:
