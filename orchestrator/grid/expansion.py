@@ -28,7 +28,7 @@ from .entries import Entry, Values, typed_values
 from .epochs import Epochs
 from .file import Grid, GridFile
 from .method_defaults import check_defaults
-from .roles import REPEATS, Origin
+from .roles import REPEATS, Origin, own_settings
 from .rounds import add_rounds
 from .targets import Ends, published_names, tasks
 from .trials import Role
@@ -80,6 +80,8 @@ def expand(grid: Grid, workspace: Workspace) -> Expansion:
                 role["is_release"] = source.version is not None
             if is_other_task and not role.get("validator"):
                 role["other_task"] = True
+            if names := own_settings(type(settings)):
+                role["own_settings"] = names
     return own
 
 

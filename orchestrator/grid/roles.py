@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 from trainer.common.files import hash_value
 from trainer.errors import InputError
 from trainer.held_out import DOMAIN_KEYS, HeldOut, task_of
-from trainer.settings import Settings
+from trainer.settings import AnchorSettings, OpenSetSettings, PromptSettings, Settings, taken_over
 
 from .file import Grid
 from .search import Rule
@@ -72,6 +73,24 @@ def roles_of(origins: list[Origin], grid: Grid) -> dict[Settings, list[Role]]:
                     role["domains"] = list(origin.domains)
                 _add(roles[origin.settings], role)
     return roles
+
+
+@lru_cache
+def own_settings(kind: type[Settings]) -> list[str]:
+    """Of the names that reports interpret, those to which a method gives its own meaning."""
+    from trainer.methods.context import ContextSettings
+
+    families = {
+        ContextSettings: {"context_size"},
+        PromptSettings: {"prompt", "descriptions"},
+        AnchorSettings: {"anchors"},
+        OpenSetSettings: {"open_set", "known_classes"},
+    }
+    own = taken_over(kind, ("epochs", "wise_ft", "weights", "augmentation"))
+    for family, names in families.items():
+        if not issubclass(kind, family):
+            own |= names & kind.__dataclass_fields__.keys()
+    return sorted(own)
 
 
 def respelled(roles: list[Role], settings: Settings, same_as: Settings) -> list[Role]:

@@ -32,6 +32,7 @@ class Role(TypedDict, total=False):
     domain_count: int  # how many domains the data set has
     is_release: bool  # the data is a known release of a benchmark. Unset if it was not on disk.
     other_task: bool  # `--set` chose a target that `held_out: each` does not have
+    own_settings: list[str]  # of a user's method, named like a setting that reports interpret
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class PlannedTrial:
     settings: dict[str, Any]
     roles: list[Role] = field(default_factory=list)
     reason: str = ""  # why the trial has to run again, if it does. This is never stored.
+
+    @property
+    def shared_settings(self) -> dict[str, Any]:
+        """Without those that mean something else in a user's method, such as its own `epochs`."""
+        own = self.roles[0].get("own_settings") if self.roles else None
+        return {k: v for k, v in self.settings.items() if k not in own} if own else self.settings
 
     @property
     def entrants(self) -> list[Entrant]:

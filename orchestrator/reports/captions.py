@@ -38,7 +38,7 @@ SCOPES = {
 def describe_figures(table: Table, error_bar: ErrorBar, seeds: int | None = None) -> str:
     """Say what the cells' numbers are. `seeds` is the seed count of cells that show none."""
     trials = ((s.pick.candidate or s.candidates[0]).trial for r in table.rows for s in r.scores)
-    scored = {_scored_images(trial.settings) for trial in trials} - {None}
+    scored = {_scored_images(trial.shared_settings) for trial in trials} - {None}
     where = (len(scored) == 1 and scored.pop()) or WHOLE_TARGET
     shown = metrics_in(table)
     splits = {name.startswith(VAL) for name in shown if name != TRAINING_TIME}

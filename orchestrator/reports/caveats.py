@@ -72,7 +72,7 @@ def _on_training(scores: list[Score], domains: int | None) -> Iterator[str]:
         if has_one_source and method.casefold() in NEED_TWO_SOURCES:
             yield f"With one source domain, {method} has no domains to align, and is ERM."
         # An imported run has no `context_size`. DomainBed's MTL sees only noise in place of it.
-        sizes = (each.trial.settings.get("context_size", 1) for each in score.candidates)
+        sizes = (each.trial.shared_settings.get("context_size", 1) for each in score.candidates)
         if max(sizes) > 1 or method == "ARM":
             yield WITH_CONTEXT
         if score.at("domainbed_task") not in (None, GENERALIZATION):

@@ -55,11 +55,12 @@ class Candidate:
 
     @property
     def protocol(self) -> dict[Condition, None]:
-        return protocol_of(self.trial.settings, self.result)
+        return protocol_of(self.trial.shared_settings, self.result)
 
     @cached_property
     def inputs(self) -> dict[Condition, None]:
-        return dict.fromkeys(inputs_of(self.trial.settings, self.result)) if self.result else {}
+        found = inputs_of(self.trial.shared_settings, self.result) if self.result else ()
+        return dict.fromkeys(found)
 
 
 @dataclass
@@ -149,7 +150,7 @@ def distinguishing_keys(pools: Sequence[Pool]) -> list[str]:
 def _inputs(trial: PlannedTrial) -> tuple[Any, ...]:
     names = ("dataset", "backbone", "method", "pretrained", "anchors", "prompt", "descriptions")
     others = ("open_set", "augmentation", "weights")
-    return tuple(map(trial.settings.get, (*names, *others, *SPLIT_SETTINGS)))
+    return tuple(map(trial.shared_settings.get, (*names, *others, *SPLIT_SETTINGS)))
 
 
 def _point(trial: PlannedTrial, role: Role) -> tuple[Any, ...]:
@@ -182,8 +183,8 @@ def _pooled_settings(
     shown: Collection[str],
     searches: dict[Any, Search],
 ) -> dict[str, Any]:
-    settings = with_added_settings(trial.settings) | role.get("spelling", {}) | provenance
-    if settings.get("anchors") == "random":  # they differ by seed, which must not split the pool
+    settings = {**with_added_settings(trial.settings), **role.get("spelling", {}), **provenance}
+    if trial.shared_settings.get("anchors") == "random":  # a seed must not split the pool
         settings["prompts_key"] = None
     for key in NOT_POOLED_ON:
         settings.pop(key, None)

@@ -175,8 +175,9 @@ class Selector:
         """The metrics of each step that a rule may choose."""
         if not trial.id or not (result := self.results.get(trial.id)):
             return {}
-        is_mixed = trial.settings.get("swad") or trial.settings.get("wise_ft") or result.members
-        if is_mixed or "target_curves" not in trial.settings:
+        settings = trial.shared_settings
+        is_mixed = settings.get("swad") or settings.get("wise_ft") or result.members
+        if is_mixed or "target_curves" not in settings:
             # Only the final model counts: mixed weights are not logged, and zero-shot has no curve.
             return {FINAL: self._final(result)}
         table = read_table(_require(self.store.trial(trial.id).metrics))

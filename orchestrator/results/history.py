@@ -138,16 +138,17 @@ def leaderboard_trials(store: Store) -> list[list[PlannedTrial]]:
             listed |= {trial.id for trial in searched if trial.id in results}
     roles = {trial.id: trial.roles[:1] for grid in earlier for trial in grid.trials}
     others = [
-        PlannedTrial(trial_id, result.settings, list(map(_dataset_facts, roles.get(trial_id, []))))
+        PlannedTrial(trial_id, result.settings, list(map(_lasting_facts, roles.get(trial_id, []))))
         for trial_id, result in results.items()
         if trial_id not in listed
     ]
     return [*lists, sorted(others, key=lambda trial: trial.settings["held_out"])]
 
 
-def _dataset_facts(role: Role) -> Role:
-    """The part of a role that describes the data set, and so stays true without the grid."""
-    return cast(Role, {key: role.get(key) for key in ("domain_count", "is_release")})
+def _lasting_facts(role: Role) -> Role:
+    """The part of a role that describes the data set and method, and so outlasts the grid."""
+    keys = "domain_count", "is_release", "own_settings"
+    return cast(Role, {key: role.get(key) for key in keys})
 
 
 def _is_part_of_selection(trial: PlannedTrial) -> bool:
