@@ -69,15 +69,14 @@ def source_names(settings: Mapping[str, Any], domains: Iterable[str]) -> list[st
 
 def settings_from_json(stored: dict[str, Any]) -> dict[str, Any]:
     """Settings that were read from a file, with their groups of domains as `HeldOut` again."""
-    return {**stored, "held_out": HeldOut(stored["held_out"])} | _sources_as(HeldOut, stored)
+    return stored | _groups_as(HeldOut, stored)
 
 
 def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Settings as one row of a table, with their groups of domains as text."""
-    return {**settings, "held_out": "+".join(settings["held_out"])} | _sources_as(
-        "+".join, settings
-    )
+    return settings | _groups_as("+".join, settings)
 
 
-def _sources_as(convert: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    return {"sources": convert(settings["sources"])} if "sources" in settings else {}
+def _groups_as(convert: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    keys = DOMAIN_KEYS if "sources" in settings else ("held_out",)
+    return {key: convert(settings[key]) for key in keys}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,11 +85,13 @@ class TrialFiles:
             path.unlink(missing_ok=True)
 
 
-def load_result(folder: Path | str) -> TrialResult | None:
+def load_result(
+    folder: Path | str, parse: Callable[[bytes], Any] = json.loads
+) -> TrialResult | None:
     """None if the trial has not finished. Reports load thousands, so this avoids slow pathlib."""
     try:
         with open(f"{folder}/{RESULT}", "rb", buffering=0) as stream:  # noqa: PTH123
-            return TrialResult.from_json(json.loads(stream.read()))
+            return TrialResult.from_json(parse(stream.read()))
     except FileNotFoundError:
         return None
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from trainer.errors import InputError, unknown
 
+from ..common.imports import pausing_collector
 from ..common.workspace import Workspace
 from ..grid.layout import ErrorBar
 from ..grid.search import Rule
@@ -30,12 +31,14 @@ class ReportTables:
         self._comparisons = compare(report, against, False, False) if against else []
 
     @property
+    @pausing_collector()
     def cells(self) -> DataFrame:
         """One row per cell, as in `report --format csv`. Figures are in the tables' units."""
         from pandas import DataFrame
 
         return DataFrame(cell_records(self._report))
 
+    @pausing_collector()
     def write(
         self, out: AnyPath | None = None, *, format: str | None = None, standalone: bool = False
     ) -> None:
@@ -66,6 +69,7 @@ class ReportTables:
 
 
 @explaining_system_errors()
+@pausing_collector()
 def load_tables(
     grid: GridSource | None = None,
     results: AnyPath | None = None,

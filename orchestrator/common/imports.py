@@ -8,16 +8,25 @@ from importlib import import_module
 
 
 @contextmanager
-def loading_libraries() -> Iterator[None]:
-    """Pause the garbage collector, which takes a sixth of import time and frees nothing."""
-    known = len(sys.modules)
+def pausing_collector() -> Iterator[None]:
+    """For work that makes many objects and keeps them, which the garbage collector only slows."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """The garbage collector takes a sixth of import time, and frees nothing."""
+    known = len(sys.modules)
+    with pausing_collector():
+        yield
         if len(sys.modules) > known:  # if nothing was imported, freezing would only keep garbage
             gc.freeze()
-        gc.enable()
 
 
 def check_trainer_is_ours() -> None:

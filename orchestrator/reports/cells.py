@@ -33,7 +33,8 @@ class Target(NamedTuple):
         return f"{sources}{ARROW}{self.domain}" if sources else self.domain
 
 
-class Score(NamedTuple):
+@dataclass
+class Score:
     """One metric on one target domain for one seed. `value` is None until a trial finishes."""
 
     pool: Pool
@@ -42,7 +43,7 @@ class Score(NamedTuple):
     metric: str
     pick: Pick
 
-    @property
+    @cached_property
     def value(self) -> float | None:
         outcome = self.pick.outcome
         return outcome.figures.get(self.metric, self.target.domain) if outcome else None
@@ -56,7 +57,7 @@ class Score(NamedTuple):
     def takes_worst_target(self) -> bool:
         return metric_named(self.metric).takes_worst and not self.metric.startswith(VAL)
 
-    @property
+    @cached_property
     def candidates(self) -> list[Candidate]:
         return self.pool.slots[self.seed, self.target.group]
 
@@ -87,7 +88,7 @@ class Score(NamedTuple):
         return Target(Transfer([end], sources), end)
 
     def place(self, keys: Sequence[str]) -> Place:
-        return tuple((key, self.at(key)) for key in keys)
+        return tuple([(key, self.at(key)) for key in keys])
 
 
 @dataclass(frozen=True)

@@ -100,10 +100,13 @@ def _curves(path: Path) -> dict[str, list[list[float]]]:
     if not path.exists():
         return {}
     table = read_table(path, ["step", *CURVES])
-    # `to_numpy` would import pandas, which takes a second.
-    steps, curves = np.array(table["step"].to_pylist()), {}
+    curves = {}
     for name in (curve for curve in CURVES if curve in table.column_names):
-        values = np.array(table[name].to_pylist(), float)  # null becomes NaN
+        if not (rows := table.select(["step", name]).drop_null()):
+            continue
+        # `to_numpy` would import pandas, which takes a second.
+        steps, values = (np.from_dlpack(column.combine_chunks()) for column in rows.columns)
+        values = values.astype(float)
         is_logged = np.isfinite(values)  # JSON has no NaN, which a diverged run logs
         if len(logged := steps[is_logged]):
             # Each point is the mean of a stretch of steps, since single losses are noisy.

@@ -1,6 +1,7 @@
 """Which metrics a table shows, and the notes that explain them or say why one is missing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from trainer.common.names import composed, some
 from trainer.errors import InputError, counted, unknown
@@ -40,7 +41,7 @@ def with_each_class(scores: list[Score]) -> list[Score]:
             return classes[score.dataset] or [PER_CLASS]
         return [known.get(composed(score.metric), score.metric)]
 
-    return [score._replace(metric=name) for score in scores for name in metrics_of(score)]
+    return [replace(score, metric=name) for score in scores for name in metrics_of(score)]
 
 
 def describe_gaps(cells: Sequence[Cell]) -> Iterator[str]:

@@ -96,6 +96,7 @@ def pool_trials(
 ) -> list[Pool]:
     """Pool the trials of some grids. A searched setting in `shown` gets a pool for each value."""
     pools: dict[str, Pool] = {}
+    seen: dict[tuple[str, ...], Pool] = {}  # a quicker key, which depends on the settings' order
     grids = list(grids)
     searches = _searches(grids, results)
     for trials in grids:
@@ -111,10 +112,10 @@ def pool_trials(
             for role in trial.roles or [Role()]:
                 if not role.get("validator"):
                     settings = _pooled_settings(trial, role, provenance, shown, searches)
-                    key = repr(sorted(settings.items()))
-                    if key not in pools:
-                        pools[key] = Pool(settings)
-                    pools[key].add(Candidate(trial, role, result))
+                    if not (pool := seen.get(key := (repr([*settings.values()]), *settings))):
+                        pool = pools.setdefault(repr(sorted(settings.items())), Pool(settings))
+                        seen[key] = pool
+                    pool.add(Candidate(trial, role, result))
     return list(pools.values())
 
 

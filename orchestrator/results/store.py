@@ -1,5 +1,6 @@
 """Read and write the results folder (docs/results.md), without importing torch or Ray."""
 
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
-from trainer.common.files import hash_value, read_json, write_json
+from pydantic_core import from_json
+
+from trainer.common.files import hash_value, write_json
 from trainer.errors import DIVERGED, InputError
 from trainer.held_out import settings_from_json
 from trainer.record import RESULT, TRIALS, TrialFiles, load_result, trial_ids, write_parquet
@@ -42,6 +45,7 @@ class Store:
         self._trials = root / TRIALS
         self.table = root / "trials.parquet"
         self._results: dict[str, TrialResult] = {}  # a result never changes once written
+        self._grids: dict[Path, tuple[object, StoredGrid | None]] = {}
         if root.exists() and not root.is_dir():
             raise InputError(f"{root} is a file, and cannot be the results folder.")
         stored = _read_record(root / "format.json", {"format"})
@@ -66,15 +70,14 @@ class Store:
         return trial_ids(self._trials)
 
     def is_finished(self, trial_id: str | None) -> bool:
-        return trial_id is not None and self.trial(trial_id).result.exists()
+        return trial_id is not None and os.path.exists(f"{self._trials}/{trial_id}/{RESULT}")  # noqa: PTH110
 
     def state(self, trial_id: str | None) -> State:
         if trial_id is None:
             return "pending"
-        files = self.trial(trial_id)
-        if files.result.exists():
+        if self.is_finished(trial_id):
             return "finished"
-        if is_claimed(files):
+        if is_claimed(files := self.trial(trial_id)):
             return "running"
         return "failed" if files.failure.exists() else "pending"
 
@@ -107,15 +110,16 @@ class Store:
         return {key: result for key in self.trial_ids() if (result := self.result(key))}
 
     def result(self, trial_id: str) -> TrialResult | None:
-        folder = f"{self._trials}/{trial_id}"
-        if trial_id not in self._results and (result := read_result(folder)):
+        if trial_id in self._results:
+            return self._results[trial_id]
+        if result := read_result(folder := f"{self._trials}/{trial_id}"):
             if result.trial_id != trial_id:
                 raise InputError(
                     f"{folder} holds the result of another trial, {result.trial_id}. "
                     "Move it away and run the grid."
                 )
             self._results[trial_id] = result
-        return self._results.get(trial_id)
+        return result
 
     def rebuild_table(self) -> None:
         """Write `trials.parquet` afresh from the trials' own files."""
@@ -144,11 +148,11 @@ class Store:
         _write_grid(self._earlier_file(grid), grid)
 
     def grid(self, name: str) -> StoredGrid | None:
-        return _read_grid(self._grid_file(name))
+        return self._grid_at(self._grid_file(name))
 
     def grids(self) -> list[StoredGrid]:
         """Each grid's last run. A renamed copy, such as `table1_old.json`, is ignored."""
-        found = {path: _read_grid(path) for path in _visible(self.root.glob("grids/*.json"))}
+        found = {path: self._grid_at(path) for path in _visible(self.root.glob("grids/*.json"))}
         return [
             grid
             for path, grid in found.items()
@@ -158,7 +162,7 @@ class Store:
     def earlier_grids(self, name: str | None = None) -> list[StoredGrid]:
         start = "" if name is None else hash_value(name)
         paths = _visible(self.root.glob(f"grids/earlier/{start}*.json"))
-        return [grid for grid in map(_read_grid, paths) if grid]
+        return [grid for grid in map(self._grid_at, paths) if grid]
 
     @cached_property
     def inputs(self) -> dict[str, Inputs]:
@@ -191,6 +195,18 @@ class Store:
             }
             self.save_inputs(grid.name, hashes)
 
+    def _grid_at(self, path: Path) -> StoredGrid | None:
+        """A record can be tens of megabytes, so it is parsed again only if its file has changed."""
+        try:
+            with path.open("rb") as stream:  # on NFS, only opening it gives its present status
+                status = os.fstat(stream.fileno())
+        except OSError:
+            return _read_grid(path)
+        stamp = status.st_ino, status.st_size, status.st_ctime_ns
+        if path not in self._grids or self._grids[path][0] != stamp:
+            self._grids[path] = stamp, _read_grid(path)
+        return self._grids[path][1]
+
     def _grid_file(self, name: str) -> Path:
         return self.root / "grids" / f"{quote(name, safe='')[:200]}.json"
 
@@ -211,7 +227,7 @@ def read_validations(files: TrialFiles) -> dict[str, Any] | None:
 def read_result(folder: Path | str) -> TrialResult | None:
     """None if the trial has not finished. A damaged file is an InputError that names it."""
     try:
-        return load_result(folder)
+        return load_result(folder, _parse_json)
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(Path(folder, RESULT)) from error
     except OSError as error:
@@ -230,15 +246,24 @@ def read_table(path: Path, columns: list[str] | None = None) -> Any:
         raise InputError(f"{path} cannot be read: {error}") from error
 
 
+def _parse_json(content: bytes) -> Any:
+    try:
+        return from_json(content)  # quicker, and thousands of results share their strings
+    except ValueError:
+        return json.loads(content)  # it also reads UTF-16, and a byte order mark
+
+
 def _read_record(path: Path, keys: set[str]) -> dict[str, Any] | None:
     """A JSON file that must have these keys, or None if it does not exist."""
     try:
-        record = read_json(path)
+        record = _parse_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
     except ValueError:
         record = {}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
-    if record is None or (isinstance(record, dict) and record.keys() >= keys):
+    if isinstance(record, dict) and record.keys() >= keys:
         return record
     raise damaged(path)
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ...common.imports import pausing_collector
 from ..options import (
     Assignments,
     Folders,
@@ -19,6 +20,7 @@ from ..registry import command
 
 
 @command
+@pausing_collector()
 def compare(
     grid: OptionalGridPath = None,
     against: Annotated[

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from ...common.console import console
+from ...common.imports import pausing_collector
 from ..options import AsJson, Assignments, Folders, OptionalGridPath
 from ..registry import command
 
 
 @command
+@pausing_collector()
 def status(
     grid: OptionalGridPath = None,
     assignments: Assignments = None,
