@@ -14,6 +14,7 @@ from typing import Any
 
 from trainer.errors import InputError
 
+from ..common.imports import loading_libraries
 from .network import address_facing
 from .resources import Capacity, remember_gpu_numbers
 
@@ -57,6 +58,7 @@ def start_head(folder: Path, token: str, capacity: Capacity, peer: str | None) -
 
     leave_out_api_server()
     _leave_out_monitors()
+    _load_tune_while_waiting()
     ray.init(
         address="local",
         num_cpus=capacity.cpus,
@@ -105,6 +107,7 @@ def connect_to(address: str) -> None:
             f"cannot use the Ray cluster at {address}: {error.__cause__ or error}\n"
             "Run this command on one of its nodes, with its token if it has one."
         ) from error
+    _load_tune()
 
 
 def has_failed(node: Any) -> bool:
@@ -151,6 +154,28 @@ def _leave_out_monitors() -> None:
     from ray._private.node import Node
 
     Node.start_monitor = Node.start_log_monitor = _skip  # type: ignore[method-assign]
+
+
+def _load_tune_while_waiting() -> None:
+    """Having started the raylet, `ray.init` waits a second or so for its agents to come up."""
+    from ray._private.node import Node
+
+    start_raylet = Node.start_raylet
+
+    def start_and_load(*arguments: Any, **options: Any) -> None:
+        start_raylet(*arguments, **options)
+        _load_tune()
+
+    Node.start_raylet = start_and_load  # type: ignore[method-assign]
+
+
+def _load_tune() -> None:
+    with loading_libraries():
+        import ray.tune  # noqa: F401
+        from ray.air._internal import usage
+
+    # It imports all of MLflow and any other tracker, for statistics that are switched off.
+    usage.tag_callbacks = _skip  # type: ignore[assignment]
 
 
 def _skip(*_: Any, **__: Any) -> None:

@@ -53,7 +53,7 @@ def test_slurms_refusal_is_raised_and_not_printed(tmp_path, install_sbatch, caps
 
 def test_ray_has_each_private_part_that_we_use():
     """Without starting Ray. The slow tests check what the parts do."""
-    import ray
+    import ray.tune
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.ray_constants import PROCESS_TYPE_GCS_SERVER, PROCESS_TYPE_RAYLET
@@ -73,9 +73,10 @@ def test_ray_has_each_private_part_that_we_use():
     inspect.signature(_internal_kv_get).bind("key")
     # `ray.init` takes its private options out of **kwargs.
     assert all(name in inspect.getsource(ray.init) for name in keywords_of("ray.init"))
-    for method in ("start_api_server", "start_monitor", "start_log_monitor"):
+    for method in ("start_api_server", "start_monitor", "start_log_monitor", "start_raylet"):
         assert f"self.{method}(" in inspect.getsource(Node)
     assert hasattr(Node, "dead_processes") and hasattr(Node, "gcs_address")
+    assert "air_usage.tag_callbacks(" in inspect.getsource(ray.tune.run)
     assert hasattr(ray._private.worker, "_global_node")
     assert (PROCESS_TYPE_RAYLET, PROCESS_TYPE_GCS_SERVER) == ("raylet", "gcs_server")
 
