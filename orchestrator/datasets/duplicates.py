@@ -9,13 +9,14 @@ from trainer.data.splits import seed_hash, split_rows
 def identical_images(dataset: Dataset, seed: int, fraction: float) -> dict[str, list[list[str]]]:
     """Groups of identical images' paths, keyed by what they cross: domains, splits or classes."""
     counts = Counter(digest for domain in dataset.domains for digest in domain.pixel_digests)
+    repeated = {digest for digest, count in counts.items() if count > 1}
     groups = defaultdict(list)
     validation_rows = {}
     for index, domain in enumerate(dataset.domains):
         _, aside = split_rows(len(domain.paths), fraction, seed_hash(seed, index))
         validation_rows[domain] = set(aside.tolist())
         for row, digest in enumerate(domain.pixel_digests):
-            if counts[digest] > 1:
+            if digest in repeated:
                 groups[digest].append((domain, row))
 
     def spans_splits(group: list[tuple[Domain, int]]) -> bool:

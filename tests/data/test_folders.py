@@ -8,6 +8,7 @@ import unicodedata
 import pytest
 from PIL import Image, ImageFile, PngImagePlugin
 
+from trainer.data.dataset import digest_image
 from trainer.data.splits import split_dataset
 from trainer.discovery import scan
 from trainer.discovery.catalogue import locate, scan_source
@@ -162,6 +163,26 @@ def test_only_changed_files_are_read_again(clean, tmp_path, cache, monkeypatch):
     assert file.stat().st_size == before.st_size
     assert read(root, cache).fingerprint != clean.fingerprint
     assert opened == ["art/cat/a.png"]
+
+
+def test_a_second_check_gives_what_a_first_would_after_any_edit(clean, tmp_path, cache):
+    def content(dataset):
+        return [(d.paths, d.labels.tolist(), d.digests, d.pixel_digests) for d in dataset.domains]
+
+    root = copy(clean.root, tmp_path / "copy")
+    added, before = root / "art/cat/added.png", content(read(root, cache))
+    edits = [
+        lambda: added.write_bytes(STRAY),
+        lambda: added.write_bytes(CLEAN["photo/cat/a.png"]),
+        added.unlink,
+    ]
+    for at, edit in enumerate(edits):
+        edit()
+        after = content(read(root, cache))
+        assert before != after == content(read(root, tmp_path / f"empty-{at}"))
+        assert content(read(root, cache)) == (before := after)
+        paths, _, digests, _ = after[0]
+        assert digests == [digest_image((root / path).read_bytes()) for path in paths]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,7 +62,7 @@ def scan(listing: Listing, cache: Path, *, keep_damaged: bool) -> Scan:
             paths, labels = [paths[row] for row in order], labels[order]
         seen = _scan_domain(paths, name, listing, cache)
         signatures.append(seen["signature"])
-        states = seen["state"].to_numpy()
+        states = np.array(seen["state"].to_pylist())  # `to_numpy` would import pandas
         # A few dim images may be dark scenes. If most are dim, they hold 12-bit values or the like.
         if len(dim := np.flatnonzero(states == Reading.DIM)) > (states == Reading.DEEP).sum():
             problems.append(
@@ -75,8 +76,8 @@ def scan(listing: Listing, cache: Path, *, keep_damaged: bool) -> Scan:
                 name,
                 paths,
                 labels,
-                seen["digest"].to_pylist(),
-                seen["pixel_digest"].to_pylist(),
+                _digests(seen["digest"]),
+                _digests(seen["pixel_digest"]),
                 np.array([listing.parts.get(p, 0) for p in paths], "u1") if listing.parts else None,
                 {column: [own[path] for path in paths] for column, own in listing.columns.items()},
             )
@@ -102,6 +103,13 @@ def scan(listing: Listing, cache: Path, *, keep_damaged: bool) -> Scan:
     return Scan(dataset, notes, problems, faults)
 
 
+def _digests(column: pa.ChunkedArray) -> list[bytes]:
+    """Ten times as quick as `to_pylist`."""
+    whole = column.combine_chunks()
+    start = whole.offset * DIGEST_BYTES
+    return np.frombuffer(whole.buffers()[1], f"V{DIGEST_BYTES}", len(whole), start).tolist()
+
+
 def _listed(heading: str, files: list[str]) -> str:
     return f"{heading} ({len(files):,}):\n  " + some(files, "\n  ")
 
@@ -111,7 +119,7 @@ def _scan_domain(paths: list[str], domain: str, listing: Listing, cache: Path) -
     root = listing.root
     key = hash_value([str(listing.origin), str(root), domain, PREPROCESSING_VERSION, INDEX_VERSION])
     index = cache / "index" / f"{key}.parquet"
-    table, stamps = _load_index(index), [_stamp(root, path) for path in paths]
+    table, stamps = _load_index(index), list(map(partial(_stamp, str(root)), paths))
     if all(stamps) and (table["path"].to_pylist(), table["stamp"].to_pylist()) == (paths, stamps):
         return table
     indexed, *columns = (column.to_pylist() for column in table.columns)
@@ -147,7 +155,7 @@ def _scan_domain(paths: list[str], domain: str, listing: Listing, cache: Path) -
     return table
 
 
-def _stamp(root: Path, path: str) -> int:
+def _stamp(root: Path | str, path: str) -> int:
     """Includes the change time, because copying tools restore the modification time."""
     try:
         status = os.stat(path if path[0] == "/" else f"{root}/{path}")  # noqa: PTH116 (3× quicker)

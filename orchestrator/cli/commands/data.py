@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from ...common.imports import pausing_collector
 from ...common.workspace import Workspace
 from .. import BAD_INPUT
 from ..options import AsJson, Cache, Data
@@ -39,6 +40,7 @@ def get(
 
 
 @subcommand
+@pausing_collector()
 def check(
     name: Annotated[
         str, Argument(metavar="NAME_OR_PATH", help="A data set's name, a folder or a list.")
@@ -64,7 +66,6 @@ def _report(
     from trainer.common.files import hash_value
     from trainer.discovery.catalogue import scan_source
 
-    from ...datasets.sheet import write_sheet
     from ...datasets.summary import as_text, summarise
 
     scanned = scan_source(source, cache)
@@ -72,6 +73,8 @@ def _report(
     key = hash_value([dataset.fingerprint, dataset.class_names])
     path = sheet or cache / "sheets" / f"{key}.png"
     if sheet or not path.exists():
+        from ...datasets.sheet import write_sheet  # it imports matplotlib
+
         write_sheet(dataset, path)
     summary = summarise(source, scanned, seed, path)
     print(json.dumps(summary) if as_json else "\n".join(as_text(summary)))
