@@ -37,17 +37,19 @@ def default_settings(
         if chosen.get(switch, defaults[switch]):
             defaults |= changes
     defaults |= method_class.dependent_defaults(benchmark, model, defaults | chosen)
-    declared = method_class.settings_class().__dataclass_fields__
-    shared = {
-        name: value
-        for name, value in (defaults | chosen).items()
-        if declared.get(name) is TrainingSettings.__dataclass_fields__.get(name, False)
-    }
-    if shared.get("weights"):
+    values, shared = defaults | chosen, _shared_names(method)
+    if "weights" in shared and values["weights"]:
         defaults["pretrained"] = True
-    if shared.get("finetune") in ("lora", "norms"):
+    if "finetune" in shared and values["finetune"] in ("lora", "norms"):
         defaults["lr"] = max(defaults["lr"], FEW_PARAMETERS_RATE)
     return defaults
+
+
+@lru_cache
+def _shared_names(method: str) -> set[str]:
+    """The shared settings that the method has, and does not declare itself."""
+    declared = load_method(method).settings_class().__dataclass_fields__
+    return {name for name, _ in declared.items() & TrainingSettings.__dataclass_fields__.items()}
 
 
 @lru_cache

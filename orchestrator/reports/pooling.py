@@ -53,7 +53,7 @@ class Candidate:
     role: Role
     result: TrialResult | None
 
-    @property
+    @cached_property
     def protocol(self) -> dict[Condition, None]:
         return protocol_of(self.trial.shared_settings, self.result)
 

@@ -11,6 +11,7 @@ from typer import Option, confirm
 from trainer.errors import InputError, counted
 
 from ...common.console import console
+from ...common.imports import pausing_collector
 from ...common.padding import plain_table
 from ...common.workspace import Workspace
 from ..options import AsJson, Cache, OptionalGridPath, Results
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 @command
+@pausing_collector()
 def disk(as_json: AsJson = False, results: Results = None, cache: Cache = None) -> None:
     """Show what takes the disk, and how much `prune` could free."""
     from ...results.disk_use import disk_use
