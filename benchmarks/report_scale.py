@@ -1,4 +1,4 @@
-"""Time `status`, `report` and `--help` on results folders of many made-up trials.
+"""Time `status`, `report`, `plan` and `--help` on results folders of many made-up trials.
 
 python -m benchmarks.report_scale 2000 20000
 """
@@ -90,7 +90,13 @@ def main() -> None:
         folder = Path(tempfile.mkdtemp())
         grid, results = str(write_results(folder, count)), folder / "results"
         print(f"{len(Store(results).trial_ids()):,} trials")
-        for arguments in (["status"], ["status", grid], ["report"], ["report", grid]):
+        for arguments in (
+            ["status"],
+            ["status", grid],
+            ["report"],
+            ["report", grid],
+            ["plan", grid],
+        ):
             show_time(*arguments, results=results)
         for kind in ("latex", "csv", "html"):
             show_time("report", grid, "--format", kind, results=results)
