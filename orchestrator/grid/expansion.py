@@ -80,7 +80,7 @@ def expand(grid: Grid, workspace: Workspace) -> Expansion:
                 role["is_release"] = source.version is not None
             if is_other_task and not role.get("validator"):
                 role["other_task"] = True
-            if names := own_settings(type(settings)):
+            if names := own_settings(type(settings)):  # type: ignore[arg-type]
                 role["own_settings"] = names
     return own
 
