@@ -8,3 +8,4 @@ grid:
   seed: 0
 settings:
   test_split: all
+  holdout_fraction: 0.02  # nothing is selected, so little validation is needed

@@ -23,8 +23,11 @@ class ZeroShotSettings(OpenSetSettings):
 class ZeroShot(Method):
     settings: ZeroShotSettings
 
+    def features(self, images: Tensor) -> Tensor:
+        return self.backbone.features_to_pool(images)
+
     def representation(self, images: Tensor) -> Tensor:
-        return self.backbone.clip_embedding(self.backbone(images))
+        return self.backbone.clip_embedding(self.features(images))
 
     def classify(self, features: Tensor) -> Tensor:
         return CLIP_SCALE * cosines(self.backbone.clip_embedding(features), self.anchors)
