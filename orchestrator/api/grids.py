@@ -52,8 +52,15 @@ class GridPlan:
     @explaining_system_errors()
     def cost(self, *, time: bool = False) -> str:
         """The images, disk and time still needed. `time` measures a few steps on this machine."""
-        device = self._place.request.device
-        return describe_cost(self._plan, self.store, self._workers(), time_it=time, device=device)
+        request, (workers, has_gpus) = self._place.request, self._workers()
+        return describe_cost(
+            self._plan,
+            self.store,
+            workers,
+            time_it=time,
+            device=request.device,
+            fills_gpus=has_gpus and request.fills_gpus,
+        )
 
     def job_script(self) -> str:
         """The script that `run_grid` would submit to Slurm."""
@@ -63,16 +70,18 @@ class GridPlan:
             raise InputError("--script needs --cluster slurm, or a profile file.")
         return job_script(self._plan.grid, self._with_defaults(self._place.profile), self.store)
 
-    def _workers(self) -> int:
-        """How many trials would run at once, or 1 if this machine cannot tell."""
+    def _workers(self) -> tuple[int, bool]:
+        """How many trials would start at once, and if on GPUs. One if this machine cannot tell."""
         request, profile = self._place.request, self._place.profile
         with suppress(InputError):
             if not profile:
-                return TrialShape.fit([Capacity.here(request.device)], request).at_once
+                shape = TrialShape.fit([Capacity.here(request.device)], request)
+                return shape.at_once, bool(shape.gpus)
             profile = self._with_defaults(profile) if shutil.which("sinfo") else profile
             node = Capacity(profile.cpus_per_node or 1, profile.gpus_per_node or 0)
-            return TrialShape.fit([node] * profile.nodes, request).at_once * profile.jobs
-        return 1
+            shape = TrialShape.fit([node] * profile.nodes, request)
+            return shape.at_once * profile.jobs, bool(shape.gpus)
+        return 1, False
 
     def _with_defaults(self, profile: Profile) -> Profile:
         remaining = sum(self.store.state(trial.id) != "finished" for trial in self._plan.trials)

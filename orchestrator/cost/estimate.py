@@ -16,6 +16,7 @@ from ..common.console import console
 from ..plan.resolve import Plan
 from ..results.halving import states_of, with_losers_marked
 from ..results.store import Store
+from .filling import describe_filling
 from .order import describe_order
 from .savings import Job, jobs_of, with_lengths
 from .work import Sizes, domain_sizes, weight_bytes, work_of
@@ -40,7 +41,13 @@ class Rates:
 
 
 def describe_cost(
-    plan: Plan, store: Store, workers: int, *, time_it: bool, device: str | None = None
+    plan: Plan,
+    store: Store,
+    workers: int,
+    *,
+    time_it: bool,
+    device: str | None = None,
+    fills_gpus: bool = False,
 ) -> str:
     """With `time_it`, a few steps of each kind of trial run here. Otherwise nothing trains."""
     states = states_of(plan.trials, store)
@@ -64,6 +71,7 @@ def describe_cost(
         rates = _timed_rates(plan, kinds, device) if time_it else _stored_rates(store, sizes)
         lines += [
             *savings,
+            *(describe_filling(all_jobs, store) if fills_gpus else ()),
             *describe_order(with_lengths(all_jobs, plan), workers),
             f"Images: {trained:,} to train on, {scored:,} to score.",
             _describe_disk(plan, kinds, sizes),

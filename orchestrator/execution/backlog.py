@@ -41,6 +41,10 @@ class _Entry:
     checkpointed_at: int = 0
     devices: Devices = HERE
 
+    @property
+    def name(self) -> str:
+        return f"{self.spec.id} {PlannedTrial(self.spec.id, self.spec.settings).label}"
+
 
 class Backlog:
     """Hands out trials. From `take` to `settle`, a claim keeps other runs off the trial."""
@@ -84,17 +88,23 @@ class Backlog:
         """Start nothing more."""
         self.is_closed = True
 
-    def take(self, devices: Devices = HERE) -> ClaimedFiles | None:
+    def take(
+        self, devices: Devices = HERE, fits: Callable[[TrialSpec], bool] = lambda _: True
+    ) -> ClaimedFiles | None:
         """The next trial for these devices, claimed and with its spec in its folder, if any."""
+
+        def suits(spec: TrialSpec) -> bool:
+            return fits(spec) and self.blame.may_try(devices, spec.id)
+
         if time.monotonic() >= self.next_claim_retry:
-            if files := self._retry_claims(devices):
+            if files := self._retry_claims(devices, suits):
                 return files
             self.next_claim_retry = time.monotonic() + CLAIM_RETRY_SECONDS
         passed_over: list[TrialSpec] = []
         try:
-            while self._may_start(devices) and self.waiting:
+            while self.may_start(devices) and self.waiting:
                 spec = self.waiting.popleft()
-                if not self.blame.may_try(devices, spec.id):
+                if not suits(spec):
                     passed_over.append(spec)
                 elif files := self._start(
                     _Entry(spec, claim_on(self.store.trial(spec.id))), devices
@@ -134,6 +144,23 @@ class Backlog:
                 entry.claim.release()
         self._release_held()
 
+    def put_back(self, trial_id: str, failure: Failure, next_step: str) -> None:
+        """Like `settle`, for a failure that counts against neither the trial nor its devices."""
+        entry = self.running.pop(trial_id)
+        self.relatives.release(trial_id, None)
+        with suppress(OSError):
+            entry.claim.release()
+        self.blame.record(Outcome.RELEASED, trial_id)
+        self._log(entry, failure)
+        self._requeue(entry, failure, next_step)
+
+    def is_stop(self, failure: Failure) -> bool:
+        return self.is_closed and failure.cause == LOST_WORKER
+
+    def may_start(self, devices: Devices) -> bool:
+        is_open = not self.is_closed and time.monotonic() >= self.paused_until
+        return is_open and self.blame.may_work(devices)
+
     def _release_held(self) -> None:
         self.waiting.extendleft(reversed(self.rounds.release()))
         self.next_release = time.monotonic() + CLAIM_RETRY_SECONDS
@@ -156,10 +183,6 @@ class Backlog:
                 self.notes_said.add(note)
                 self.say(note)
 
-    def _may_start(self, devices: Devices) -> bool:
-        is_open = not self.is_closed and time.monotonic() >= self.paused_until
-        return is_open and self.blame.may_work(devices)
-
     def _has_ended(self, spec: TrialSpec) -> bool:
         files = self.store.trial(spec.id)
         refresh_trial(files)
@@ -167,13 +190,15 @@ class Backlog:
             self.blame.record(Outcome.RELEASED, spec.id)
         return has_ended
 
-    def _retry_claims(self, devices: Devices) -> ClaimedFiles | None:
+    def _retry_claims(
+        self, devices: Devices, suits: Callable[[TrialSpec], bool]
+    ) -> ClaimedFiles | None:
         tries = min(CLAIMS_RETRIED_AT_ONCE, len(self.elsewhere))
         while tries and self.elsewhere:
             if self._has_ended((entry := self.elsewhere.pop(0)).spec):
                 continue
             tries -= 1
-            if not (self._may_start(devices) and self.blame.may_try(devices, entry.spec.id)):
+            if not (self.may_start(devices) and suits(entry.spec)):
                 self.elsewhere.append(entry)
             elif files := self._start(entry, devices):
                 return files
@@ -211,26 +236,32 @@ class Backlog:
 
     def _retry_or_fail(self, entry: _Entry, failure: Failure) -> None:
         spec, files = entry.spec, self.store.trial(entry.spec.id)
-        if self.is_closed and failure.cause == LOST_WORKER:
+        if self.is_stop(failure):
             self.blame.record(Outcome.RELEASED, spec.id)
             return
-        with suppress(OSError), files.log.open("a", encoding="utf-8") as log:
-            log.write(f"Failed: {failure.cause}.\n{failure.details or failure.error}\n")
-        name = f"{spec.id} {PlannedTrial(spec.id, spec.settings).label}"
+        self._log(entry, failure)
         if next_step := self._judge(entry, failure):
-            self.say(f"{name}: {failure.cause} on {', '.join(entry.devices)}. {next_step}")
-            self.waiting.appendleft(spec)
+            self._requeue(entry, failure, next_step)
             return
         self.relatives.given_up.add(spec.id)
         try:
             write_json(files.failure, {"cause": failure.cause, "error": failure.error})
         except OSError:
-            self.say(f"{name} failed ({failure.cause}): {failure.error}")
+            self.say(f"{entry.name} failed ({failure.cause}): {failure.error}")
         if failure.cause == DISK_FULL:
             self.say("The disk is still full, so no more trials start.")
             self.close()
         else:
             self.blame.record(Outcome.GIVEN_UP, spec.id)
+
+    def _log(self, entry: _Entry, failure: Failure) -> None:
+        files = self.store.trial(entry.spec.id)
+        with suppress(OSError), files.log.open("a", encoding="utf-8") as log:
+            log.write(f"Failed: {failure.cause}.\n{failure.details or failure.error}\n")
+
+    def _requeue(self, entry: _Entry, failure: Failure, next_step: str) -> None:
+        self.say(f"{entry.name}: {failure.cause} on {', '.join(entry.devices)}. {next_step}")
+        self.waiting.appendleft(entry.spec)
 
     def _judge(self, entry: _Entry, failure: Failure) -> str | None:
         """What will be done about a failed attempt, or None to give the trial up."""

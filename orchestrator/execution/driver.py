@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from ..common.imports import loading_libraries
-from ..results.claims import LEASE_SECONDS, ClaimedFiles
-from .backlog import MOST_FRUITLESS_ATTEMPTS, Backlog
+from ..results.claims import LEASE_SECONDS
+from .backlog import MOST_FRUITLESS_ATTEMPTS
+from .cards import Cards
 from .failures import LOST_WORKER, Failure
+from .guests import SECONDS_BETWEEN_ASKS, Visit
 from .journal import Devices
 from .launch import Ending
 from .ray_start import ask_workers_to_stop, post, posted
@@ -28,18 +31,21 @@ TRIALS_PER_TUNER = 5000
 # The longest wait after a stop. A trial that is decoding or being scored cannot checkpoint.
 SECONDS_TO_CHECKPOINT = 60
 POLL_SECONDS = 0.1
-SECONDS_BETWEEN_ASKS = 1
 # A job with nothing to do waits long enough to take over the trials of one that has died.
 SECONDS_IDLE = LEASE_SECONDS + 15
 
 
 def nodes_of_cluster() -> list[Capacity]:
     offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Capacity(int(node["CPU"]), int(node.get("GPU", 0))) for node in offers if "CPU" in node]
+    return [
+        Capacity(int(node["CPU"]), int(node.get("GPU", 0)), int(node.get("memory", 0)) or None)
+        for node in offers
+        if "CPU" in node
+    ]
 
 
 def run_with_tune(
-    backlog: Backlog,
+    cards: Cards,
     shape: TrialShape,
     request: Request,
     storage: Path,
@@ -49,18 +55,19 @@ def run_with_tune(
 
     Read the trials' outcomes from their folders. Tune's own status for them is unreliable.
     """
-    slots = _Slots(backlog, shape.at_once)
+    slots = _Slots(cards, shape.at_once)
     tuning = in_background(lambda: _tune(slots, shape, request, storage))
-    deadline = None
+    deadline, guests = None, _Guests(slots, shape, request)
     while deadline is None or time.monotonic() < deadline:
         if deadline is None and should_stop():
             deadline = time.monotonic() + SECONDS_TO_CHECKPOINT
-            backlog.close()
+            cards.backlog.close()
             ask_workers_to_stop()
         if ending := slots.ending():
             return ending
         if tuning.done():
             tuning.result()
+        guests.look()
         time.sleep(POLL_SECONDS)
     return Ending.DONE
 
@@ -70,21 +77,23 @@ def _tune(slots: _Slots, shape: TrialShape, request: Request, storage: Path) -> 
         with loading_libraries():  # in the workers only
             import timm  # noqa: F401
 
-            from .worker import find_devices, lead_trial
+            from .worker import find_devices, lead_trial, own_gpu
 
         # Ray chooses a worker's devices, so it gets its trial only once it has named them.
-        devices = find_devices(shape)
+        devices, node = find_devices(shape), ray.get_runtime_context().get_node_id()
         while True:
-            tune.report({"devices": devices})
-            if (task := posted(config["slot"])) is not None:
+            tune.report({"devices": devices, "address": (node, own_gpu())})
+            if (order := posted(config["slot"])) is not None:
                 break
             time.sleep(SECONDS_BETWEEN_ASKS)
-        if not task:
+        if not order:
             return
-        files = ClaimedFiles(Path(task["folder"]), task["token"])
-        if failure := lead_trial(files, shape, request, task["alike_trials"], task["pause_at"]):
+        failure, load = lead_trial(order, shape, request)
+        if failure:
             tune.report({"failure": vars(failure)})
             raise RuntimeError(failure.error)  # so that Tune replaces this worker process
+        if load:
+            tune.report({"load": vars(load)})
 
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = str(10**9)  # Tune's state is never restored
@@ -118,8 +127,9 @@ class _Slots(tune.Callback):
     A worker whose devices must not be used gets no trial. It holds them, so no other lands there.
     """
 
-    def __init__(self, backlog: Backlog, count: int) -> None:
-        self.backlog = backlog
+    def __init__(self, cards: Cards, count: int) -> None:
+        self.cards, self.backlog = cards, cards.backlog
+        self.addresses: dict[Devices, tuple[str, str]] = {}  # Ray's id for the node, and the GPU
         self.count = count
         self.lock = threading.Lock()
         self.slots: dict[str, _Slot] = {}
@@ -157,6 +167,21 @@ class _Slots(tune.Callback):
             self.opened += 1
             return True
 
+    def order_for(self, devices: Devices) -> dict[str, Any] | None:
+        """What a worker is told of its next trial, if there is one. Hold the lock."""
+        if not (files := self.cards.take(devices)):
+            return None
+        trial_id, workers = files.folder.name, self.count * self.cards.cards[devices].workers
+        return {
+            "trial": trial_id,
+            "folder": str(files.folder),
+            "token": files.token,
+            # How many trials will reuse a model that this worker compiles, to judge if it pays.
+            "alike_trials": max(1, self.backlog.alike[trial_id] / workers),
+            "pause_at": self.backlog.rounds.pause_at[trial_id],
+            "measure": self.cards.should_measure(devices, files),
+        }
+
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
@@ -165,12 +190,10 @@ class _Slots(tune.Callback):
             if slot.trial is not None:
                 return
             slot.devices, self.false_starts = tuple(result["devices"]), 0
-            if files := self.backlog.take(slot.devices):
-                slot.trial = files.folder.name
-                # How many trials will reuse a model that this worker compiles, to judge if it pays.
-                alike = max(1, self.backlog.alike[slot.trial] / self.count)
-                task = {"folder": str(files.folder), "token": files.token, "alike_trials": alike}
-                post(name, task | {"pause_at": self.backlog.rounds.pause_at[slot.trial]})
+            self.addresses[slot.devices] = result["address"]
+            if order := self.order_for(slot.devices):
+                slot.trial = order["trial"]
+                post(name, order)
             elif self.opened == TRIALS_PER_TUNER:  # the next tuner waits for every worker to end
                 slot.trial = ""
                 post(name, {})
@@ -186,11 +209,41 @@ class _Slots(tune.Callback):
 
     def _free(self, trial: Any, failure: Failure | None) -> None:
         with self.lock:
-            if trial_id := self.slots.pop(trial.config["slot"]).trial:
-                self.backlog.settle(trial_id, failure)
+            if (slot := self.slots.pop(trial.config["slot"])).trial:
+                self.cards.settle(slot.devices, slot.trial, failure, trial.last_result.get("load"))
             elif failure:
                 self.false_starts += 1
                 print(f"A worker died before it got a trial.\n{failure.details}", flush=True)
+
+
+class _Guests:
+    """Starts a guest wherever a card could use one, each served by a thread."""
+
+    def __init__(self, slots: _Slots, shape: TrialShape, request: Request) -> None:
+        self.slots, self.shape, self.request = slots, shape, request
+        self.visits: list[tuple[Devices, Future[bool]]] = []
+        self.next_look = 0.0
+
+    def look(self) -> None:
+        if time.monotonic() < self.next_look:
+            return
+        self.next_look, cards = time.monotonic() + SECONDS_BETWEEN_ASKS, self.slots.cards
+        with self.slots.lock:
+            for devices, visit in [each for each in self.visits if each[1].done()]:
+                self.visits.remove((devices, visit))
+                cards.remove_guest(devices, could_start=visit.result())
+            self.visits += [(devices, self._start(devices)) for devices in cards.add_guests()]
+
+    def _start(self, devices: Devices) -> Future[bool]:
+        slots, cards = self.slots, self.slots.cards
+        visit = Visit(
+            *slots.addresses[devices],
+            slots.lock,
+            take=lambda: slots.order_for(devices),
+            settle=lambda order, failure: cards.settle(devices, order["trial"], failure, None),
+            should_leave=lambda: cards.is_too_crowded(devices),
+        )
+        return in_background(lambda: visit.run(self.shape, self.request))
 
 
 class _Feeder(Searcher):

@@ -21,6 +21,7 @@ BAD_INPUT = "bad input"
 BUG = "bug"
 
 TRANSIENT = (DISK_FULL, FILE_SYSTEM, LOST_WORKER, HUNG, BROKEN_DEVICE)  # these are retried
+UNRELATED_TO_CROWDING = (DIVERGED, BAD_INPUT, DISK_FULL, FILE_SYSTEM)
 
 ADVICE = {
     OUT_OF_MEMORY: "The batch is never shrunk. Split it with more --ranks, run fewer trials at "

@@ -13,6 +13,7 @@ from trainer.common.files import read_json, write_json
 from trainer.spec import TrialSpec
 
 from ..common.workspace import Workspace
+from ..cost.filling import RECORD
 from ..cost.order import starting_order
 from ..grid.file import Grid
 from ..grid.trials import PlannedTrial, Role
@@ -128,6 +129,10 @@ class Launch:
     @property
     def ray_log(self) -> Path:
         return self.folder / (f"ray-{self.lane}.log" if self.lane else "ray.log")
+
+    @property
+    def sharing_record(self) -> Path:
+        return self.folder / RECORD.format(lane=self.lane)
 
     @property
     def job_file(self) -> Path:

@@ -26,6 +26,7 @@ from ..common.imports import loading_libraries
 from . import ray_start
 from .backlog import Backlog
 from .blame import Blame
+from .cards import Cards, room_for_guests
 from .launch import Launch
 from .memory import report_kills
 from .resources import Capacity, TrialShape, describe_nodes
@@ -136,7 +137,10 @@ def _drive(config: NodeConfig, folder: Path, tell: Tell, should_stop: Callable[[
     backlog = Backlog(
         launch.store, launch.specs_in_order(shape.at_once), say, blame, launch.halving()
     )
-    ending = run_with_tune(backlog, shape, launch.request, folder, should_stop)
+    # The user's own Ray would not know of guests, and could give their GPU to other work.
+    room = None if config.ray_address else room_for_guests(nodes, launch.request)
+    cards = Cards(backlog, room, launch.sharing_record)
+    ending = run_with_tune(cards, shape, launch.request, folder, should_stop)
     if not should_stop():
         tell(done=ending)
 

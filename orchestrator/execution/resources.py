@@ -21,6 +21,7 @@ MOST_TRIALS_PER_GPU = 64
 MOST_RANKS = 1024
 MEBIBYTE = 2**20
 GPU_NUMBERS = "ANCHORBENCH_GPU_NUMBERS"
+BORROWED_GPU = "ANCHORBENCH_BORROWED_GPU"
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class Request:
 
     ranks: int = 1
     cpus_per_rank: int | None = None
-    trials_per_gpu: int = 1
+    trials_per_gpu: int | None = None  # None: as many as their measured use allows
     scratch: str | None = None  # its variables are expanded on each node
     device: str | None = None  # "cpu" or "cuda"; None takes GPUs where there are any
     hang_seconds: int = 900  # a trial none of whose ranks moves for this long has hung
 
     def __post_init__(self) -> None:
         _check_count("--ranks", self.ranks, MOST_RANKS)
-        _check_count("--trials-per-gpu", self.trials_per_gpu, MOST_TRIALS_PER_GPU)
+        if self.trials_per_gpu is not None:
+            _check_count("--trials-per-gpu", self.trials_per_gpu, MOST_TRIALS_PER_GPU)
         if self.cpus_per_rank is not None:
             _check_count("--cpus-per-rank or ORCHESTRATE_CPUS_PER_RANK", self.cpus_per_rank)
         _check_count("ORCHESTRATE_HANG_SECONDS", self.hang_seconds, 10**7)
@@ -45,11 +47,20 @@ class Request:
                 f"{unknown('device for a grid', self.device, ['cpu', 'cuda'])} "
                 "CUDA_VISIBLE_DEVICES chooses among the GPUs."
             )
-        if self.ranks > 1 and self.trials_per_gpu > 1:
+        if self.ranks > 1 and self.owners_per_gpu > 1:
             raise InputError(
                 f"A trial with {self.ranks} ranks needs whole GPUs, and {self.trials_per_gpu} "
                 "trials were asked to share each. Set --ranks or --trials-per-gpu to 1."
             )
+
+    @property
+    def owners_per_gpu(self) -> int:
+        """The workers that each GPU has from the start."""
+        return self.trials_per_gpu or 1
+
+    @property
+    def fills_gpus(self) -> bool:
+        return self.trials_per_gpu is None and self.ranks == 1
 
 
 @dataclass(frozen=True)
@@ -102,12 +113,12 @@ class TrialShape:
         if request.device == "cuda" and not with_gpus:
             raise InputError("--device cuda: there is no GPU where these trials would run.")
         if with_gpus:
-            slots = sum(node.gpus for node in with_gpus) * request.trials_per_gpu
+            slots = sum(node.gpus for node in with_gpus) * request.owners_per_gpu
             if slots < ranks:
                 raise InputError(f"--ranks {ranks} needs as many GPUs, and there are {slots}.")
-            cpus = min(node.cpus / node.gpus for node in with_gpus) / request.trials_per_gpu
+            cpus = min(node.cpus / node.gpus for node in with_gpus) / request.owners_per_gpu
             threads = request.cpus_per_rank or max(int(min(cpus, MOST_CPUS_PER_TRIAL)), 1)
-            gpus = _schedulable(1 / request.trials_per_gpu)
+            gpus = _schedulable(1 / request.owners_per_gpu)
             return cls(ranks, threads, _schedulable(min(threads, cpus)), gpus, slots // ranks)
 
         fewest = min(node.cpus for node in nodes)

@@ -3,6 +3,7 @@
 import faulthandler
 import logging
 import math
+import os
 import socket
 import time
 import uuid
@@ -21,10 +22,12 @@ import torch
 from torch.distributed import FileStore, Store, TCPStore
 
 from trainer.record import TrialFiles
+from trainer.runtime.gauge import Load, measured
 from trainer.runtime.ranks import Ranks
 from trainer.spec import TrialSpec
 from trainer.trial import logging_to, run_trial
 
+from ..cost.filling import kind_of
 from ..results.claims import BEAT_SECONDS, ClaimedFiles
 from .failures import HUNG, LOST_WORKER, Failure
 from .journal import Devices
@@ -32,7 +35,7 @@ from .network import keep_ranks_on
 from .nfs import refresh_trial
 from .ray_start import was_asked_to_stop
 from .relatives import companions_of
-from .resources import Request, TrialShape, name_device, scratch_folder
+from .resources import BORROWED_GPU, Request, TrialShape, name_device, scratch_folder
 from .signals import was_terminated
 from .stalls import SECONDS_BETWEEN_LOOKS, Motion, watching
 from .threads import KeptThread
@@ -43,6 +46,8 @@ SECONDS_BETWEEN_CHECKS = 0.25
 STOP_KEY = "stop"
 # Ranks wait for one that decodes for as long as it takes. `stalls` notices if none is moving.
 RANK_TIMEOUT = timedelta(days=7)
+# A trial this long shows its true load even if it includes compiling.
+SECONDS_TO_OUTWEIGH_START = 600
 
 Outcome = Failure | None
 
@@ -50,6 +55,7 @@ log = logging.getLogger("trainer")
 # All trials use one thread, since torch keeps tuned kernels and CUDA graphs for each thread.
 _rank_thread = KeptThread()
 _motion = Motion()
+_first_loads: dict[str, Load] = {}  # by kind of trial
 
 
 @dataclass(frozen=True)
@@ -70,22 +76,33 @@ def find_devices(shape: TrialShape) -> Devices:
 
 
 def lead_trial(
-    files: ClaimedFiles,
-    shape: TrialShape,
-    request: Request,
-    alike_trials: float,
-    pause_at: int | None,
-) -> Outcome:
+    order: dict[str, Any], shape: TrialShape, request: Request
+) -> tuple[Outcome, Load | None]:
+    files = ClaimedFiles(Path(order["folder"]), order["token"])
     try:
         refresh_trial(files)
         files.check_claim()
         with _output_to_log(files):
-            task = Task(
-                files.read_spec(), shape, request, alike_trials, companions_of(files), pause_at
-            )
-            return _lead(files, task)
+            spec, companions = files.read_spec(), companions_of(files)
+            task = Task(spec, shape, request, order["alike_trials"], companions, order["pause_at"])
+            if not order["measure"]:
+                return _lead(files, task), None
+            outcome, load = measured(lambda: _lead(files, task))
+            return outcome, load and _typical(load, kind_of(spec.settings))
     except Exception as error:
-        return Failure.of(error)
+        return Failure.of(error), None
+
+
+def _typical(load: Load, kind: str) -> Load | None:
+    """A worker's first trial of a kind idles as it compiles, and its check takes more memory."""
+    first = _first_loads.setdefault(kind, load)
+    if load is first and load.seconds < SECONDS_TO_OUTWEIGH_START:
+        return None
+    return replace(
+        load,
+        gpu_memory=max(load.gpu_memory, first.gpu_memory),
+        host_bytes=max(load.host_bytes, first.host_bytes),
+    )
 
 
 def _lead(files: ClaimedFiles, task: Task) -> Outcome:
@@ -128,8 +145,13 @@ def _any_has_moved(others: list[Any], asked: dict[int, Future[bool]]) -> bool:
     return has_moved
 
 
+def own_gpu() -> str | None:
+    """As in CUDA_VISIBLE_DEVICES. Ray does not know a guest's."""
+    return next(map(str, ray.get_gpu_ids()), os.environ.get(BORROWED_GPU))
+
+
 def _own_device() -> str:
-    return name_device(next(map(str, ray.get_gpu_ids()), None))
+    return name_device(own_gpu())
 
 
 _STOPPED = Failure(LOST_WORKER, "The worker was told to stop.")

@@ -93,7 +93,7 @@ def choose(
     )
     gpus = profile.gpus_per_node
     if gpus is None:
-        useful = math.ceil(trial_count * request.ranks / request.trials_per_gpu / profile.nodes)
+        useful = math.ceil(trial_count * request.ranks / request.owners_per_gpu / profile.nodes)
         # The point of several jobs is that each is small enough to start soon.
         gpus = min(kind.gpus, useful if profile.jobs == 1 else for_one_trial)
     per_gpu = max(min(kind.cpus // max(kind.gpus, 1), MOST_CPUS_PER_TRIAL), 1)

@@ -112,7 +112,7 @@ class Profile(Section):
     memory: Megabytes | None = None
     time: Minutes | None = None
     warning_seconds: int | None = Field(default=None, ge=1, le=3600)
-    trials_per_gpu: int = Field(default=1, ge=1, le=MOST_TRIALS_PER_GPU)
+    trials_per_gpu: int | None = Field(default=None, ge=1, le=MOST_TRIALS_PER_GPU)
     scratch: Line | None = None
     setup: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     sbatch: dict[str, Line | None] = Field(default_factory=dict)
