@@ -16,7 +16,7 @@ from ..execution.failures import ADVICE
 from ..reports.grouping import group
 from ..reports.names import plain
 from ..reports.templating import templates
-from ..results.halving import Halving
+from ..results.halving import Halving, Span
 from ..results.store import REPLACED, Store, StoredGrid
 from ..tracking.log_end import read_end
 from ..tracking.mirror import Mirror
@@ -30,6 +30,9 @@ from .training import Training, seconds_left
 TEMPLATES = Path(__file__).with_name("templates")
 LEADERBOARD = "leaderboard"
 WAITING, STOPPED = "waiting", "stopped"
+
+# The trials that successive halving has stopped, and how far each of its candidates will go.
+Halved = tuple[set[str | None], dict[str | None, Span]]
 MOST_FAILURES = 20
 LOG_BYTES = 8000
 # After a longer pause any trial may have changed, so all the unfinished ones are looked at.
@@ -55,7 +58,7 @@ class LivePage:
         self.running: dict[str, Training] = {}
         self.last_look = time.monotonic()
         self.tables: dict[str, tuple[str, Markup]] = {}  # each choice's version and HTML
-        self.stopped: dict[str, tuple[str, set[str | None]]] = {}  # likewise, for each run
+        self.halved: dict[str, tuple[str, Halved]] = {}  # likewise, for each run
 
     def page(self, chosen: str) -> str:
         """`chosen` is a grid's key or `LEADERBOARD`. Anything else picks a running grid."""
@@ -128,21 +131,22 @@ class LivePage:
         options = (f"{key}={plain(value)}" for key, value in without_paths(run.assignments).items())
         left, stopped = None, set()
         with suppress(InputError):  # a result is damaged, which the tables say
-            stopped = self._stopped(run, version)
+            stopped, spans = self._halved(run, version)
             waiting = (
                 t for t in run.trials if self._state(t.id) == WAITING and t.id not in stopped
             )
-            left = seconds_left(run.trials, waiting, self.running, self.watcher.store)
+            left = seconds_left(run.trials, waiting, self.running, self.watcher.store, spans)
         counts = Counter(STOPPED if t.id in stopped else self._state(t.id) for t in run.trials)
         return Progress(" ".join([run.name, *options]), counts, left)
 
-    def _stopped(self, run: StoredGrid, version: str) -> set[str | None]:
-        """By successive halving. Kept until the results change, since it reads many files."""
-        if self.stopped.get(key := _key(run), [None])[0] != version:
+    def _halved(self, run: StoredGrid, version: str) -> Halved:
+        """Kept until the results change, since it reads many files."""
+        if self.halved.get(key := _key(run), [None])[0] != version:
             halving = Halving(self.watcher.store, run.trials)
             states = halving.states(halving.roles)
-            self.stopped[key] = version, {each for each in states if states[each] == STOPPED}
-        return self.stopped[key][1]
+            stopped = {each for each in states if states[each] == STOPPED}
+            self.halved[key] = version, (stopped, halving.spans(run.trials))
+        return self.halved[key][1]
 
     def _tables(self, chosen: str, run: StoredGrid | None, results_version: str) -> Markup:
         changed_inputs = self.mirror.leaderboard.changed_inputs

@@ -13,6 +13,7 @@ from trainer.record import TrialFiles
 
 from ..grid.trials import PlannedTrial
 from ..reports.grouping import group
+from ..results.halving import Span
 from ..results.store import Store
 from ..tracking.log_end import read_end
 
@@ -74,11 +75,12 @@ def seconds_left(
     waiting: Iterable[PlannedTrial],
     running: dict[str, Training],
     store: Store,
+    spans: dict[str | None, Span],
 ) -> float | None:
     """Estimate the time that a grid has left.
 
     This assumes that as many trials run at once as now, and that each takes as long as similar
-    trials have taken.
+    trials have taken. `spans` say how far the candidates of successive halving will go.
     """
     training = [(trial, running[trial.id]) for trial in trials if trial.id in running]
     if not training:
@@ -88,7 +90,7 @@ def seconds_left(
     results = store.results()
     for trial in trials:
         result = results.get(trial.id or "")
-        if result and result.seconds and not result.resumed_from_step:
+        if result and result.seconds and (trial.id in spans or not result.resumed_from_step):
             timed.append((trial, result.seconds))
     if not timed:
         return None
@@ -96,11 +98,13 @@ def seconds_left(
     usual = {kind: fmean(seconds for _, seconds in pairs) for kind, pairs in by_kind.items()}
     mean = fmean(seconds for _, seconds in timed)
 
-    def duration(trial: PlannedTrial) -> float:
-        return own.get(trial.id) or usual.get(_kind(trial), mean)
+    def rest(trial: PlannedTrial, share_done: float = 0) -> float:
+        reached, expected = spans.get(trial.id, Span())
+        duration = own.get(trial.id or "") or usual.get(_kind(trial), mean)
+        return duration * max(expected - max(reached, share_done), 0)
 
-    rests = [duration(trial) * (1 - now.share_done) for trial, now in training]
-    queued = list(map(duration, waiting))
+    rests = [rest(trial, now.share_done) for trial, now in training]
+    queued = list(map(rest, waiting))
     return max((sum(rests) + sum(queued)) / len(rests), *rests, min(rests) + max(queued, default=0))
 
 

@@ -14,7 +14,7 @@ from rich.table import Column
 from trainer.common.files import read_json
 
 from ..grid.trials import PlannedTrial
-from ..results.halving import Halving
+from ..results.halving import Halving, Span
 from ..results.store import Store
 from .journal import Journal, Outcome
 from .nfs import refresh_trial, refresh_trials
@@ -70,6 +70,10 @@ class _Watcher:
         self.console = console
         self.total = len(trials)
         self.waiting = {trial.id: trial for trial in trials if trial.id}
+        # The time left goes by shares of a trial's steps, since halving stops most of them early.
+        spans = self.halving.spans(trials)
+        self.expected = {key: spans.get(key, Span()).expected for key in self.waiting}
+        self.reached = {key: span.reached for key, span in spans.items()}
         # A notebook sets FORCE_COLOR, which rich takes for a terminal, but cannot redraw bars.
         self.has_bars = console.is_terminal and console.file.isatty()
         self.bars = Progress(
@@ -98,7 +102,7 @@ class _Watcher:
             self._read_progress(trial_id)
         under_way = sum(self.under_way.values())
         ended, now = self.total - len(self.waiting), time.monotonic()
-        note = f"{ended} of {self.total} done{self._time_left(ended + under_way)}"
+        note = f"{ended} of {self.total} done{self._time_left()}"
         self.bars.update(self.overall, completed=ended + under_way, note=note)
         if not self.has_bars and now - self.last_line >= SECONDS_BETWEEN_LINES:
             self._say(f"{note}; {len(self.under_way)} running")
@@ -131,7 +135,7 @@ class _Watcher:
             step, steps = progress["step"], progress["steps"]
             note = f"step {step} of {steps}"
             self.bars.update(self.running[trial_id], completed=step, total=steps, note=note)
-            self.under_way[trial_id] = step / steps
+            self.under_way[trial_id] = self.reached[trial_id] = step / steps
 
     def _check_state(self, trial_id: str) -> None:
         """Report the trial's end, if it has ended."""
@@ -144,6 +148,7 @@ class _Watcher:
             self.bars.remove_task(self.running.pop(trial_id))
         if state in ("finished", "failed", "stopped"):
             del self.waiting[trial_id]
+            self.reached[trial_id] = self._share_at_end(trial_id, state)
             # The target's accuracy is not shown, so that nobody tunes the grid on it.
             result = files.read_result()
             detail = f", validation accuracy {result.val_acc:.1%}" if result else ""
@@ -151,15 +156,21 @@ class _Watcher:
             count = f"[{self.total - len(self.waiting)}/{self.total}]"
             self._say(f"{count} {trial_id} {trial.label}: {state}{detail}")
 
-    def _time_left(self, done: float) -> str:
+    def _share_at_end(self, trial_id: str, state: str) -> float:
+        if state == "stopped" and (progress := read_json(self.store.trial(trial_id).progress)):
+            return progress["step"] / progress["steps"]
+        return 1 if state == "finished" else self.expected[trial_id]
+
+    def _time_left(self) -> str:
         """Use the pace since the first step seen, to exclude start-up and resumed work."""
-        if not done:
+        if not (done := sum(self.reached.values())):
             return ""
         self.first_progress = self.first_progress or (time.monotonic(), done)
         since, done_before = self.first_progress
         if done <= done_before:
             return ""
-        seconds = (self.total - done) * (time.monotonic() - since) / (done - done_before)
+        left = max(sum(self.expected.values()) - done, 0)
+        seconds = left * (time.monotonic() - since) / (done - done_before)
         return f", about {timedelta(seconds=round(seconds))} left"
 
     def _say(self, line: str) -> None:

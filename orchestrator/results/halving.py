@@ -32,6 +32,13 @@ class Standing(NamedTuple):
     lost_in: dict[int, int]  # the round, by candidate
 
 
+class Span(NamedTuple):
+    """As shares of a trial's steps."""
+
+    reached: float = 0  # at its last pause
+    expected: float = 1
+
+
 class Halving:
     """The contests among one run's trials. `look` is called before a trial's folder is read."""
 
@@ -111,6 +118,27 @@ class Halving:
             if states[key] != "finished" and (states[key] != "stopped" or contests(key) & retried)
         ]
 
+    def marked(self, trials: Iterable[PlannedTrial], *, guess: bool = False) -> list[PlannedTrial]:
+        """With `stopped_at` in the role of each candidate that lost a round."""
+        lost_in = {key: self.standing(key, guess=guess).lost_in for key in self.contests}
+
+        def mark(role: Role) -> Role:
+            own = role.get("halving")
+            if own and own["candidate"] in (lost := lost_in.get(own["contest"], {})):
+                return role | Role(stopped_at=own["steps"][lost[own["candidate"]]] or 0)
+            return role
+
+        return [replace(t, roles=list(map(mark, t.roles))) if t.entrants else t for t in trials]
+
+    def spans(self, trials: Iterable[PlannedTrial]) -> dict[str | None, Span]:
+        """Of the trials that take part. Who will be stopped is a guess, but not how many."""
+        spans = {}
+        for trial in self.marked((trial for trial in trials if trial.entrants), guess=True):
+            steps = trial.entrants[0]["after"] + trial.settings["steps"]
+            reached, _ = self._known.get(trial.id or "", (0, []))
+            spans[trial.id] = Span(min(reached / steps, 1), (trial.stopped_at or steps) / steps)
+        return spans
+
     def _turn(
         self, trial_id: str, entrant: Entrant | None, standing: Callable[[str], Standing]
     ) -> Turn:
@@ -153,13 +181,5 @@ def states_of(trials: Sequence[PlannedTrial], store: Store) -> dict[str | None, 
 def with_losers_marked(
     trials: Sequence[PlannedTrial], store: Store, *, guess: bool = False
 ) -> list[PlannedTrial]:
-    """One run's trials, with `stopped_at` in the role of each candidate that lost a round."""
-    halving = Halving(store, trials)
-    lost_in = {key: halving.standing(key, guess=guess).lost_in for key in halving.contests}
-
-    def marked(role: Role) -> Role:
-        if (own := role.get("halving")) and own["candidate"] in (lost := lost_in[own["contest"]]):
-            return role | Role(stopped_at=own["steps"][lost[own["candidate"]]] or 0)
-        return role
-
-    return [replace(t, roles=list(map(marked, t.roles))) if t.entrants else t for t in trials]
+    """`Halving.marked`, for all the trials of one run."""
+    return Halving(store, trials).marked(trials, guess=guess)

@@ -1,18 +1,23 @@
 """Successive halving: its rounds, its decisions, and what the commands make of stopped trials."""
 
+import io
 import json
 import os
 import random
 import re
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import yaml
+from rich.console import Console
 
 from benchmarks.halving import backlog_of, train_next
 from benchmarks.local_cluster import wait_until
 from orchestrator.dashboard.live import LivePage
+from orchestrator.dashboard.training import Training, seconds_left
+from orchestrator.execution import progress
 from orchestrator.execution.failures import BUG, Failure
 from orchestrator.execution.launch import Launch, Workload
 from orchestrator.execution.resources import Request
@@ -188,6 +193,28 @@ def test_the_live_page_counts_stopped_candidates_apart(halved):
     counts = re.findall(r'class="count">(.+?)<', parts["grids"])
     assert counts == ["Done", "Running", "Failed", "Waiting", "Stopped early", *"10003"]
     assert CAPTION in parts["tables"]
+
+
+def test_the_time_left_counts_the_steps_that_halving_will_take(orchestrate, monkeypatch):
+    """At a step a minute. The four candidates take 2 + 2 + 4 + 8 steps, and not 32."""
+    backlog = backlog_of(plan := plan_of(orchestrate, tiny_search(orchestrate)))
+    store, clock = backlog.store, SimpleNamespace(now=0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    halving = Halving(store, plan.trials)
+    watcher = progress._Watcher(store, plan.trials, Console(file=io.StringIO()), None, halving)
+    for steps in (2, 4, 6):
+        train_next(backlog)
+        watcher.under_way[paused := list(backlog.rounds.held)[-1]] = 0
+        clock.now = 60 * steps
+        watcher._read_progress(paused)
+        left = watcher._time_left()
+    assert left == ", about 0:10:00 left"
+
+    (last,) = [trial for trial in plan.trials if trial.id not in backlog.rounds.held]
+    running = {last.id: Training(store.trial(last.id), step=1, steps=8, speed=1 / 60)}
+    waiting = [trial for trial in plan.trials if trial is not last]
+    spans = Halving(store, plan.trials).spans(plan.trials)
+    assert seconds_left(plan.trials, waiting, running, store, spans) == pytest.approx(9 * 60)
 
 
 def test_a_table_of_the_candidates_names_those_that_were_stopped(copied, orchestrate):
