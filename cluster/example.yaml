@@ -16,7 +16,7 @@ memory: 128G              # of each node
 time: 4h                  # of one stretch: the job is requeued until the grid is done
 # warning_seconds: 120    # how long before the time limit trials checkpoint
 
-# trials_per_gpu: 1       # more lets small trials share a GPU
+# trials_per_gpu: 1       # by default, trials that leave a GPU mostly idle share it
 # scratch: $TMPDIR        # a disk on each node, for the decoded images
 
 # setup:                  # shell lines that run before the job starts

@@ -83,7 +83,7 @@ class Placement:
     device: GridDevice = None
     ranks: Annotated[int, Option(min=1, max=1024, help="Processes per trial.")] = 1
     trials_per_gpu: Annotated[
-        int | None, Option(min=1, max=64, help="Trials on each GPU. By default, as many as pay.")
+        int | None, Option(min=1, max=64, help="Trials on each GPU. By default, light ones share.")
     ] = None
 
 

@@ -129,7 +129,7 @@ class LivePage:
 
     def _progress(self, run: StoredGrid, version: str) -> Progress:
         options = (f"{key}={plain(value)}" for key, value in without_paths(run.assignments).items())
-        left, stopped = None, set()
+        left, stopped = None, set[str | None]()
         with suppress(InputError):  # a result is damaged, which the tables say
             stopped, spans = self._halved(run, version)
             waiting = (

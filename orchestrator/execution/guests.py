@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..common.imports import loading_libraries
 from .failures import LOST_WORKER, Failure
@@ -38,8 +37,7 @@ class Visit:
 
     def run(self, shape: TrialShape, request: Request) -> bool:
         """Return once the guest has gone. False if it could not start."""
-        place = NodeAffinitySchedulingStrategy(self.node, soft=False)
-        actor: Any = ray.remote(num_cpus=0, scheduling_strategy=place)(_Guest)
+        actor: Any = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": self.node})(_Guest)
         guest = actor.remote()
         try:
             ray.get(guest.start.remote(self.gpu), timeout=SECONDS_TO_START)

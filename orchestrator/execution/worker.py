@@ -50,6 +50,7 @@ RANK_TIMEOUT = timedelta(days=7)
 SECONDS_TO_OUTWEIGH_START = 600
 
 Outcome = Failure | None
+Work = Callable[[], Outcome]
 
 log = logging.getLogger("trainer")
 # All trials use one thread, since torch keeps tuned kernels and CUDA graphs for each thread.
@@ -85,9 +86,14 @@ def lead_trial(
         with _output_to_log(files):
             spec, companions = files.read_spec(), companions_of(files)
             task = Task(spec, shape, request, order["alike_trials"], companions, order["pause_at"])
-            if not order["measure"]:
-                return _lead(files, task), None
-            outcome, load = measured(lambda: _lead(files, task))
+            load = None
+
+            def measuring(work: Work) -> Outcome:
+                nonlocal load
+                outcome, load = measured(work) if order["measure"] else (work(), None)
+                return outcome
+
+            outcome = _lead(files, task, measuring)
             return outcome, load and _typical(load, kind_of(spec.settings))
     except Exception as error:
         return Failure.of(error), None
@@ -105,7 +111,7 @@ def _typical(load: Load, kind: str) -> Load | None:
     )
 
 
-def _lead(files: ClaimedFiles, task: Task) -> Outcome:
+def _lead(files: ClaimedFiles, task: Task, measuring: Callable[[Work], Outcome]) -> Outcome:
     shape = task.shape
     store, join = _host_store(shape.ranks) if shape.ranks > 1 else (None, None)
     last_check, last_claim_check, stops = -math.inf, time.monotonic(), False
@@ -127,7 +133,9 @@ def _lead(files: ClaimedFiles, task: Task) -> Outcome:
     devices = [_own_device(), *ray.get([actor.device.remote() for actor in others])]
     log.info("Running on %s.", ", ".join(devices))
     # Rank 0 runs in a thread, since it could block for ever on a rank that has died.
-    ranks = [_rank_thread.run(lambda: _run_rank(task, files, 0, store, should_stop))]
+    # So does the measuring, which could block on a GPU that has hung.
+    rank_0 = partial(_run_rank, task, files, 0, store, should_stop)
+    ranks = [_rank_thread.run(lambda: measuring(rank_0))]
     for index, actor in enumerate(others, start=1):
         ranks.append(actor.run.remote(task, files.folder, join, index).future())
     with watching(partial(_any_has_moved, others, {}), task.request.hang_seconds) as has_hung:

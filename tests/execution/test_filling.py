@@ -7,9 +7,11 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.halving import backlog_of
 from benchmarks.local_cluster import STAND_INS, WITH_STAND_INS, wait_until
 from orchestrator.cost.filling import Measurements, Room
 from orchestrator.execution import worker
@@ -25,7 +27,9 @@ from trainer.errors import DIVERGED
 from trainer.runtime.gauge import Load
 
 from ..orchestrator.test_combining import plan_of
-from ..support import assert_same_outcome, train
+from ..orchestrator.test_halving import drain, states, tiny_search
+from ..reporting.support import records
+from ..support import Command, assert_same_outcome, train
 from .support import started, trials_in
 
 GB = 10**9
@@ -140,8 +144,8 @@ def simulate(make_spec, tmp_path_factory):
     st.integers(0, 99),
 )
 def test_crowding_fails_no_trial_and_blames_no_gpu(simulate, kinds, gpu_count, room, cause, seed):
-    states, attempts, cards = simulate(kinds, gpu_count, room, cause, seed=seed)
-    assert set(states) == {"finished"}
+    ends, attempts, cards = simulate(kinds, gpu_count, room, cause, seed=seed)
+    assert set(ends) == {"finished"}
     assert max(Counter(at for at, _ in attempts).values()) <= 2
     assert all(met == 1 for at, met in attempts if kinds[at] == "busy")
     assert not (cards.backlog.fruitless or any(cards.backlog.blame.streaks.values()))
@@ -157,8 +161,8 @@ def test_idle_trials_fill_a_card_once_one_is_measured_and_thin_out_until_they_fi
 
 @pytest.mark.parametrize(("cause", "alone"), [(OUT_OF_MEMORY, [1]), (DIVERGED, [])])
 def test_a_trial_that_also_fails_alone_has_failed(simulate, cause, alone):
-    states, attempts, _ = simulate(["idle"] * 8, cause=cause, bad={4})
-    assert states == ["finished"] * 4 + ["failed"] + ["finished"] * 3
+    ends, attempts, _ = simulate(["idle"] * 8, cause=cause, bad={4})
+    assert ends == ["finished"] * 4 + ["failed"] + ["finished"] * 3
     first, *later = [met for at, met in attempts if at == 4]
     assert first > 1 and later == alone
 
@@ -231,3 +235,32 @@ def test_a_guest_joins_through_ray_and_leaves_when_memory_runs_out(orchestrate, 
     retried = {files for files in finished() if "out of memory" in files.log.read_text()}
     for files in shared | retried:
         assert_same_outcome(files, train(files.read_spec(), tmp_path / files.folder.name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [1, pytest.param(2, marks=pytest.mark.exhaustive)])
+def test_halving_on_slurms_shared_gpus_ends_as_in_one_process(login, tmp_path, nodes):
+    def search(orchestrate):
+        path = tiny_search(orchestrate, method=FRAGILE)
+        content = yaml.safe_load(path.read_text())
+        content["grid"]["seed"] = list(range(2 + 2 * nodes))
+        path.write_text(yaml.safe_dump(content))
+        return path
+
+    write_at_once(pace := tmp_path / "pace", 0.2)
+    write_at_once(tmp_path / "room", 2)
+    env, grid = IDLE_GPUS | {"FAULTS": str(tmp_path)}, search(login)
+    login.submit(grid, env=env, nodes=nodes, gpus_per_node=1, cpus_per_node=2)
+    wait_until(lambda: list(login.results.glob("launches/*/gpu-sharing-*")), 600)
+    write_at_once(pace, 8)
+    wait_until(lambda: len(list(tmp_path.glob("on-*"))) == 2 * nodes, 600)
+    assert set(Counter(path.stem for path in tmp_path.glob("on-*")).values()) == {2}
+    pace.unlink()
+    login.await_empty_queue()
+    assert "All other trials are finished." in login("logs", grid).stdout
+
+    (folder := tmp_path / "alone").mkdir()
+    alone = Command(folder, login.cache, login.images)
+    drain(backlog_of(plan_of(alone, same := search(alone))))
+    assert states(login, grid) == states(alone, same)
+    assert records(login, "report", grid) == records(alone, "report", same)
