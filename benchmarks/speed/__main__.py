@@ -82,8 +82,11 @@ def main(
 
 
 def _run_cuda_checks() -> str:
-    command = [sys.executable, "-m", "pytest", "-q", "--numprocesses", "8", "tests/cuda"]
-    return "failed" if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode else "passed"
+    # The gauge's tests need the card to themselves.
+    parts = ["--numprocesses", "8", "tests/cuda"], ["tests/cuda/test_gauge.py"]
+    commands = ([sys.executable, "-m", "pytest", "-q", *part] for part in parts)
+    statuses = [subprocess.run(each, cwd=ROOT, stdout=sys.stderr).returncode for each in commands]
+    return "failed" if any(statuses) else "passed"
 
 
 @cache

@@ -3,8 +3,7 @@
 import shutil
 from contextlib import suppress
 from functools import cached_property
-
-from pandas import DataFrame
+from typing import TYPE_CHECKING
 
 from trainer.errors import InputError
 
@@ -26,6 +25,9 @@ from ..results.reasons import with_reasons
 from ..results.store import Store
 from .arguments import AnyPath, GridSource, Strings, as_list, explaining_system_errors, path_or_dict
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 
 class GridPlan:
     """A grid that has passed the checks of `run`, with its trials and their cost."""
@@ -46,6 +48,8 @@ class GridPlan:
     @property
     def trials(self) -> DataFrame:
         """One row per trial, with its `id`, present `state` and settings, as in `plan --json`."""
+        from pandas import DataFrame  # slow, and commands do without it
+
         states = states_of(trials := self.planned_trials, self.store)
         return DataFrame([trial_row(trial, states[trial.id], self.store) for trial in trials])
 

@@ -1,5 +1,6 @@
-"""What the gauge reads of a real GPU. No other process may be using the card."""
+"""What the gauge reads of a real GPU."""
 
+import os
 import time
 
 import pytest
@@ -19,6 +20,12 @@ def nvml():
     pytest.importorskip("pynvml")
 
 
+@pytest.fixture
+def card_to_itself():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("other tests use the card; run this file alone")
+
+
 def multiply(seconds):
     square, end = torch.ones(8192, 8192, device=GPU), time.monotonic() + seconds
     while time.monotonic() < end:
@@ -26,14 +33,14 @@ def multiply(seconds):
         torch.cuda.synchronize()
 
 
-def test_a_busy_card_is_told_from_a_mostly_idle_one():
+def test_a_busy_card_is_told_from_a_mostly_idle_one(card_to_itself):
     _, idle = measured(lambda: (time.sleep(3), multiply(1), time.sleep(1)))
     _, busy = measured(lambda: multiply(4))
     print(idle, busy)
     assert 0.05 < idle.busy < 0.45 and busy.busy > 0.7
 
 
-def test_memory_that_was_freed_again_counts_for_its_own_trial_only():
+def test_memory_that_was_freed_again_counts_for_its_own_trial_only(card_to_itself):
     def hold(share):
         torch.empty(int(torch.cuda.mem_get_info()[1] * share), dtype=torch.uint8, device=GPU)
         torch.cuda.empty_cache()
