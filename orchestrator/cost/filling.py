@@ -3,13 +3,15 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trainer.common.files import hash_value, read_json
 from trainer.training.acceleration.shape import NOT_IN_THE_STEP
 
 from ..results.store import Store
-from .savings import Job
+
+if TYPE_CHECKING:
+    from .savings import Job
 
 # Each worker costs a start-up and a CUDA context, and gains less than the one before it.
 MOST_AT_ONCE = 4
