@@ -19,6 +19,15 @@ from .ranges import Ranges, is_mnist
 CONTEXT_WIDTH, CONTEXT_KERNEL = 64, 5
 
 
+class FullSizeConv2d(nn.Conv2d):
+    """On a CPU in fp32, channels-last doubles the time of the weights' gradient on a large map."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
+            return super().forward(inputs)
+        return self._conv_forward(inputs.contiguous(), self.weight.contiguous(), self.bias)
+
+
 class ARM(ERM):
     settings: ContextSettings
 
@@ -37,7 +46,7 @@ class ARM(ERM):
         shape: Any = {"kernel_size": CONTEXT_KERNEL, "padding": CONTEXT_KERNEL // 2}
         self.context = nn.Sequential()
         for before in (self.channels, CONTEXT_WIDTH):
-            convolution = nn.Conv2d(before, CONTEXT_WIDTH, bias=False, **shape)
+            convolution = FullSizeConv2d(before, CONTEXT_WIDTH, bias=False, **shape)
             self.context.extend([convolution, WholeBatchNorm2d(CONTEXT_WIDTH), nn.ReLU()])
         self.context.append(nn.Conv2d(CONTEXT_WIDTH, 1, **shape))
 
