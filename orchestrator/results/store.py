@@ -250,7 +250,7 @@ def _parse_json(content: bytes) -> Any:
     try:
         return from_json(content)  # quicker, and thousands of results share their strings
     except ValueError:
-        return json.loads(content)  # it also reads UTF-16, and a byte order mark
+        return json.loads(content)  # a folder's name may be text that the quicker one refuses
 
 
 def _read_record(path: Path, keys: set[str]) -> dict[str, Any] | None:
