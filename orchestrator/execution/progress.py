@@ -89,7 +89,8 @@ class _Watcher:
         self.running: dict[str, TaskID] = {}
         self.under_way: dict[str, float] = {}  # the fractions done, the longest unread first
         self.unvisited = deque(self.waiting)
-        self.first_progress: tuple[float, float] | None = None
+        self.first_progress: tuple[float, float] | None = None  # the time, and the trials done
+        self.last_progress = (0.0, 0.0)
         self.last_line = self.last_table = self.last_visit = time.monotonic()
         self.table_is_stale = False
 
@@ -165,13 +166,17 @@ class _Watcher:
         """Use the pace since the first step seen, to exclude start-up and resumed work."""
         if not (done := sum(self.reached.values())):
             return ""
-        self.first_progress = self.first_progress or (time.monotonic(), done)
-        since, done_before = self.first_progress
+        now = time.monotonic()
+        if done != self.last_progress[1]:
+            self.last_progress = now, done
+        self.first_progress = self.first_progress or self.last_progress
+        (since, done_before), (until, _) = self.first_progress, self.last_progress
         if done <= done_before:
             return ""
         left = max(sum(self.expected.values()) - done, 0)
-        seconds = left * (time.monotonic() - since) / (done - done_before)
-        return f", about {timedelta(seconds=round(seconds))} left"
+        # Scoring reports no steps, but it is work, so the estimate runs down meanwhile.
+        seconds = left * (until - since) / (done - done_before) - (now - until)
+        return f", about {timedelta(seconds=round(seconds))} left" if seconds > 0 else ""
 
     def _say(self, line: str) -> None:
         self.console.print(line)

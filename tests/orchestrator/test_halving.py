@@ -209,6 +209,10 @@ def test_the_time_left_counts_the_steps_that_halving_will_take(orchestrate, monk
         watcher._read_progress(paused)
         left = watcher._time_left()
     assert left == ", about 0:10:00 left"
+    clock.now += 240  # with no step, as when a trial scores its target
+    assert watcher._time_left() == ", about 0:06:00 left"
+    clock.now += 600
+    assert watcher._time_left() == ""
 
     (last,) = [trial for trial in plan.trials if trial.id not in backlog.rounds.held]
     running = {last.id: Training(store.trial(last.id), step=1, steps=8, speed=1 / 60)}
