@@ -20,6 +20,8 @@ RESULTS = "results.jsonl"
 PREFIX = "domainbed_"  # keeps its settings apart from ours, which may mean something else
 # Later flags win, as in DomainBed's own choice of a network.
 BACKBONE_FLAGS = ("resnet18", "resnet50_augmix", "vit", "dinov2")
+# DomainBed logs those flags for MNIST too, where it ignores them.
+MNIST_NETWORKS = {"ColoredMNIST": "mnist_cnn_2ch", "RotatedMNIST": "mnist_cnn_1ch"}
 
 
 class Arguments(BaseModel):
@@ -89,11 +91,12 @@ class Run:
         """The settings that all runs of one search share."""
         args, hparams = self.args, self.evaluations[0].hparams
         benchmark = find_benchmark(args.dataset)
-        usual = "mnist_cnn" if "MNIST" in args.dataset else "resnet50"
+        mnist = "MNIST" in args.dataset and MNIST_NETWORKS.get(args.dataset, "mnist_cnn")
+        resnet = ["resnet50", *filter(hparams.get, BACKBONE_FLAGS)][-1]
         others = {"task", "uda_holdout_fraction", "checkpoint_freq", "hparams"}
         return {
             "dataset": benchmark.name if benchmark else args.dataset,
-            "backbone": [usual, *filter(hparams.get, BACKBONE_FLAGS)][-1],
+            "backbone": mnist or resnet,
             "method": args.algorithm,
             "holdout_fraction": args.holdout_fraction,
             "steps": args.steps,

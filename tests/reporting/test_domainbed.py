@@ -68,6 +68,22 @@ def test_unfinished_runs_and_other_networks_do_not_share_a_cell(orchestrate, swe
     assert ["resnet18" in rows[0], r"(n=1 of 1)\*" in rows[1]] == [True, True]
 
 
+@pytest.mark.parametrize(
+    ("dataset", "backbone"),
+    [
+        ("PACS", "resnet50_augmix"),
+        ("ColoredMNIST", "mnist_cnn_2ch"),
+        ("RotatedMNIST", "mnist_cnn_1ch"),
+        ("MyMNIST", "mnist_cnn"),
+    ],
+)
+def test_a_run_is_named_by_the_network_that_it_trained(orchestrate, tmp_path, dataset, backbone):
+    log = write_run(tmp_path / "sweep", [0], 0, resnet50_augmix=True)
+    log.write_text(log.read_text().replace("PACS", dataset))
+    orchestrate("import-domainbed", tmp_path / "sweep")
+    assert list(pd.read_parquet(orchestrate.results / "trials.parquet").backbone) == [backbone]
+
+
 def test_only_the_last_attempt_of_a_restarted_run_counts(orchestrate, tmp_path):
     path = write_run(tmp_path / "sweep", [0], 0)
     lines = path.read_text()
