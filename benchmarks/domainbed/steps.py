@@ -30,7 +30,10 @@ def gap_after_steps(name: str, *, mended: bool) -> float:
     Both run in fp64. In fp32, Adam turns the rounding of a tiny gradient into a whole step.
     """
     torch.set_default_dtype(torch.float64)
-    with mock.patch.object(Tensor, "float", Tensor.double):
+    with (
+        mock.patch.object(Tensor, "float", Tensor.double),
+        mock.patch("trainer.models.winograd.FEWEST_CELLS", 0),  # as on a batch of full size
+    ):
         torch.manual_seed(0)
         adapter = ADAPTERS[name]
         chosen = CHOSEN | ({"weight_decay": 0.0} if name == "ADRMX" else {})  # it ignores theirs

@@ -6,8 +6,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from ..models.winograd import undo_winograd
 from ..settings import setting
-from .base import Tensors
+from .base import Parts, Tensors
 from .batch import Batch
 from .erm import ERM, ERMSettings
 from .ranges import Uniform, ranges
@@ -25,6 +26,10 @@ class ANDMaskSettings(ERMSettings):
 class ANDMask(ERM):
     settings: ANDMaskSettings
     search_ranges = ranges(least_agreement=Uniform(0.5, 1))
+
+    def __init__(self, settings: ANDMaskSettings, parts: Parts) -> None:
+        super().__init__(settings, parts)
+        undo_winograd(self.backbone)  # its rounding would give a gradient of zero a sign
 
     def training_step(self, batch: Batch) -> Tensors:
         risks, gradients = [], []

@@ -16,6 +16,7 @@ from .mnist_cnn import MnistCNN
 from .small_maps import multiply_small_maps
 from .weight_files import load_own_weights
 from .weights import CLIP, MNIST_CNNS, Weights
+from .winograd import use_winograd
 
 
 class Backbone(nn.Module):
@@ -118,6 +119,7 @@ def _original(weights: Weights, image_size: int, seed: int, tuned: bool) -> Back
         fuse_blocks(backbone)
         fold_batch_norm(backbone, torch.zeros(1, 3, image_size, image_size))
         multiply_small_maps(backbone)
+        use_winograd(backbone.net)
     return backbone
 
 
