@@ -26,6 +26,7 @@ TESTED_IN = {
     "--error-bar domainbed": "reporting/test_domainbed.py",
     "--cluster cluster/mine.yaml": "execution/test_slurm.py",
     "pacs-small": "reporting/test_study.py",
+    "results/evidence": "reporting/test_evidence.py",
     "vrex.yaml": "methods/test_own_method.py",
 }
 
