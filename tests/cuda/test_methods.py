@@ -33,5 +33,6 @@ def test_a_graph_replays_each_method(images, tmp_path, monkeypatch, case, backbo
     assert json.loads(replayed.result.read_text())["acceleration"] == "graph"
     monkeypatch.setenv(SWITCH, "off")
     assert_similar_losses(replayed, train(spec, tmp_path / "plain", GPU), 1e-5)
-    if precision == "fp32":
+    # URM draws its noise on the device, so a CPU's differs.
+    if precision == "fp32" and case != "urm":
         assert_similar_losses(replayed, train(spec, tmp_path / "cpu"), 5e-3)
