@@ -29,7 +29,7 @@ from .paths import StepPath, requested_path
 from .proof import NUDGE, Proof, require_equal
 from .shape import shape_of
 
-# Rough estimates, between those measured for ResNet-50 and ViT-B/16 on an H100 (docs/gpus.md).
+# Rough estimates for ResNet-50 and ViT-B/16 on an H100 (docs/gpus.md).
 SECONDS_TO_COMPILE, SECONDS_TO_LOAD_COMPILED = 45, 15
 SHARE_SAVED_BY_COMPILING = 0.4
 # A CPU gains too little from compiling, and may have no C++ compiler.
