@@ -7,6 +7,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from scipy import stats
 
 from orchestrator import load_trials
 from orchestrator.results.store import Store
@@ -21,19 +22,38 @@ def test_the_page_shows_what_its_commands_print(orchestrate):
     for folder in ("grids", BUNDLE):
         shutil.copytree(ROOT / folder, orchestrate.folder / folder)
     shown = re.findall(r"```sh\norchestrate (report .*)\n```\n\n((?:\|.*\n)+)", PAGE)
-    assert len(shown) == 2
+    assert len(shown) == PAGE.count("orchestrate report") > 0
     for command, table in shown:
         assert table in orchestrate(*shlex.split(command)).stdout
 
 
-@pytest.mark.parametrize("method", ["zero_shot", "erm"])
-def test_the_headlines_follow_from_the_stored_predictions(method):
-    store, trials = Store(ROOT / BUNDLE), load_trials(ROOT / BUNDLE)
-    ids = trials.trial_id[trials.method == method]
+def assert_headline(mean, half_width):
+    assert f"| {100 * mean:.1f} ± {100 * half_width:.1f} |" in PAGE
+    assert f"{100 * mean:.1f}" in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "targets"),
+    [
+        ("method == 'zero_shot'", 4),
+        ("dataset == 'rotatedmnist'", 6),
+        ("dataset == 'pacs' and method == 'erm'", 1),
+        ("objective == 'full'", 1),
+    ],
+)
+def test_the_headlines_follow_from_the_stored_predictions(chosen, targets):
+    store, ids = Store(ROOT / BUNDLE), load_trials(ROOT / BUNDLE).query(chosen).trial_id
     scored = pd.concat(pd.read_parquet(store.trial(each).predictions) for each in ids)
     test = scored.query("split == 'test'")
     right = (test.label == test.predicted).groupby(test.domain, observed=True)
     accuracy = right.mean()
-    error = math.sqrt((accuracy * (1 - accuracy) / right.size()).sum()) / len(accuracy)
-    assert f"| {100 * accuracy.mean():.1f} ± {196 * error:.1f} |" in PAGE
-    assert f"{100 * accuracy.mean():.1f}" in (ROOT / "README.md").read_text()
+    assert len(accuracy) == len(ids) == targets
+    error = math.sqrt((accuracy * (1 - accuracy) / right.size()).sum()) / targets
+    assert_headline(accuracy.mean(), 1.96 * error)
+
+
+def test_the_coloredmnist_headline_follows_from_its_seeds():
+    chosen = "dataset == 'coloredmnist' and method == 'erm' and eval_every == 100"
+    seeds = load_trials(ROOT / BUNDLE).query(chosen).groupby("seed").test_acc
+    assert seeds.size().tolist() == [3, 3, 3]
+    assert_headline(seeds.mean().mean(), stats.t.ppf(0.975, 2) * seeds.mean().sem())
