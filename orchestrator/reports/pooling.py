@@ -139,7 +139,9 @@ def distinguishing_keys(pools: Sequence[Pool]) -> list[str]:
     """A few settings that are enough to tell these pools apart."""
     keys: list[str] = []
     kinds = 1
-    for key in dict.fromkeys(key for pool in pools for key in pool.settings):
+    known = dict.fromkeys(key for pool in pools for key in pool.settings)
+    # A setting tells the reader more than the hash that follows from it.
+    for key in sorted(known, key=PROVENANCE.__contains__):
         if kinds == len(pools):
             break
         count = len({repr([pool.settings.get(k) for k in (*keys, key)]) for pool in pools})

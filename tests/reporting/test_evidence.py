@@ -57,3 +57,15 @@ def test_the_coloredmnist_headline_follows_from_its_seeds():
     seeds = load_trials(ROOT / BUNDLE).query(chosen).groupby("seed").test_acc
     assert seeds.size().tolist() == [3, 3, 3]
     assert_headline(seeds.mean().mean(), stats.t.ppf(0.975, 2) * seeds.mean().sem())
+
+
+def test_the_curves_are_named_by_settings_and_not_by_hashes(orchestrate):
+    shutil.copytree(ROOT / BUNDLE, orchestrate.folder / BUNDLE)
+    orchestrate(*shlex.split(re.search(r"orchestrate (analyze .*)", PAGE)[1]))
+    (numbers,) = (orchestrate.folder / BUNDLE).glob("analysis/*/numbers.csv")
+    assert set(pd.read_csv(numbers).iloc[:, 0]) == {
+        "ERM",
+        "Text-anchored IB, anchors=clip, objective=contrastive",
+        "Text-anchored IB, anchors=random, objective=contrastive",
+        "Text-anchored IB, anchors=clip, objective=full",
+    }
